@@ -1,0 +1,73 @@
+"""The errors a user can put right, and the checks on settings that raise them."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+
+
+class Error(Exception):
+    """A problem whose message is all that the user needs: shown without a traceback."""
+
+
+class ConfigError(Error, ValueError):
+    """A setting or an input is wrong."""
+
+
+class RunError(Error, RuntimeError):
+    """A run cannot start or go on."""
+
+
+def message(error: BaseException) -> str:
+    """The error's text, less the call chain that gin appends to it."""
+    return str(error).split("\n  In call to configurable")[0]
+
+
+def suggest(name: object, known: Collection[str]) -> str:
+    """A sentence that offers the known names nearest to a wrong one."""
+    by_case = {option.lower(): option for option in known}
+    near = difflib.get_close_matches(str(name).lower(), by_case)
+    if near:
+        return f"Did you mean {' or '.join(repr(by_case[option]) for option in near)}?"
+    return f"Choose from {', '.join(sorted(known)[:15])}{', ...' if len(known) > 15 else '.'}"
+
+
+def check_choice(setting: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ConfigError(f"{setting} cannot be {value!r}. {suggest(value, choices)}")
+
+
+def check_integer(setting: str, value: object, low: int = 1, high: float = math.inf) -> None:
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (whole and low <= value <= high):  # type: ignore[operator]
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ConfigError(f"{setting} must be a whole number {bounds}, not {value!r}.")
+
+
+def check_number(
+    setting: str, value: object, low: float = 0, high: float = math.inf, ends: str = "()"
+) -> None:
+    """Requires a number in an interval; `ends` gives its brackets, such as "(]"."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        above = number >= low if ends[0] == "[" else number > low
+        below = number <= high if ends[1] == "]" else number < high
+        if above and below:
+            return
+    raise ConfigError(
+        f"{setting} must be a number in {ends[0]}{low}, {high}{ends[1]}, not {value!r}."
+    )
+
+
+def check_flag(setting: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{setting} must be True or False, not {value!r}.")
+
+
+def check_instance(setting: str, value: object, kind: type, example: str) -> None:
+    """Also catches gin's commonest slip: `@Name`, the class, for `@Name()`, an object."""
+    if isinstance(value, type) or not isinstance(value, kind):
+        raise ConfigError(
+            f"{setting} must be an object such as @{example}(), with the parentheses, "
+            f"not {value!r}."
+        )

@@ -1,0 +1,52 @@
+"""Special functions and gradient tools that the maths modules share."""
+
+import math
+
+import tensorflow as tf
+
+# A variance below this is a point mass: dividing by it would overflow float32 gradients.
+TINY_VARIANCE = 1e-24
+
+
+def normal_pdf(z: tf.Tensor) -> tf.Tensor:
+    return tf.exp(-0.5 * tf.square(z)) / math.sqrt(2 * math.pi)
+
+
+def normal_cdf(z: tf.Tensor) -> tf.Tensor:
+    return 0.5 * tf.math.erfc(-z / math.sqrt(2))
+
+
+def standardize(offset: tf.Tensor, stddev: tf.Tensor) -> tf.Tensor:
+    """offset / stddev, cut off where the normal density has underflowed anyway."""
+    return tf.clip_by_value(offset / stddev, -40.0, 40.0)
+
+
+def erfcx(x: tf.Tensor) -> tf.Tensor:
+    """exp(x²) erfc(x) for x >= 0; from 15 on, by Abramowitz and Stegun's series 7.1.23."""
+    wide = tf.cast(x, tf.float64)
+    near, far = tf.minimum(wide, 15.0), tf.maximum(wide, 15.0)
+    series = tf.ones_like(far)
+    for n in range(8, 0, -1):
+        series = 1 - series * (n - 0.5) / tf.square(far)
+    direct = tf.exp(tf.square(near)) * tf.math.erfc(near)
+    return tf.cast(tf.where(wide < 15.0, direct, series / (far * math.sqrt(math.pi))), x.dtype)
+
+
+def safe_sqrt(x: tf.Tensor) -> tf.Tensor:
+    """A square root whose value and gradient are 0 at and below 0."""
+    vanishes = x <= 0
+    return tf.where(vanishes, tf.zeros_like(x), tf.sqrt(tf.where(vanishes, tf.ones_like(x), x)))
+
+
+def with_gradient_of(stand_in: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """`value`, differentiated as if it were `stand_in`."""
+    return tf.stop_gradient(value) + (stand_in - tf.stop_gradient(stand_in))
+
+
+def multivariate_normal_pdf(offset: tf.Tensor, covariance: tf.Tensor) -> tf.Tensor:
+    """N(offset; 0, covariance), from shapes [..., D] and [..., D, D] to [...]."""
+    factor = tf.linalg.cholesky(covariance)
+    whitened = tf.linalg.triangular_solve(factor, offset[..., None])[..., 0]
+    return tf.reduce_prod(normal_pdf(whitened), -1) * tf.exp(
+        -tf.reduce_sum(tf.math.log(tf.linalg.diag_part(factor)), -1)
+    )

@@ -1,0 +1,58 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "dopamine_gm/__init__.py").read_text())[0]
+
+# Dopamine 4.0.9 bounds nothing and no longer changes, so its libraries are bounded here.
+TENSORFLOW = ">=2.22,<2.23"
+JAX = ">=0.10,<0.11"
+
+setup(
+    name="dopamine-gm",
+    version=VERSION,
+    description="Gaussian-mixture and multiquadric distributional RL agents for Dopamine",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    license_files=["LICENSE"],
+    python_requires=">=3.11,<3.14",
+    packages=find_packages(include=["dopamine_gm*", "gin_configs*"]),
+    package_data={"": ["*.gin", "*.csv", "*.html"]},
+    entry_points={"console_scripts": ["dopamine-gm = dopamine_gm.cli:main"]},
+    install_requires=[
+        "dopamine-rl==4.0.9",
+        f"tensorflow{TENSORFLOW}",
+        f"jax{JAX}",
+        "flax>=0.12,<0.13",
+        "optax>=0.2,<0.3",
+        "gin-config>=0.5,<0.6",
+        "pot>=0.9.5,<0.10",
+        "ale-py>=0.12,<0.13",
+        "numpy>=2.1,<3",
+        # Dopamine imports these two without declaring them.
+        "chex>=0.1.90,<0.2",
+        f"tensorboard{TENSORFLOW}",
+        "gymnasium>=1.2,<2",
+        "minatar>=1.0.15,<2",
+        "opencv-python>=4.10,<6",
+        "filelock>=3.16,<5",
+        "psutil>=6,<8",
+        "tqdm>=4.66,<5",
+        "zstandard>=0.23,<1",
+        "scipy>=1.15,<2",
+        "pandas>=2.2,<4",
+        "matplotlib>=3.9,<4",
+        "jinja2>=3.1,<4",
+        "submitit>=1.5,<2",
+        "imageio>=2.36,<3",
+        "imageio-ffmpeg>=0.6,<1",
+    ],
+    extras_require={
+        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}", f"jax[cuda12]{JAX}"],
+        "multi-objective": ["mo-gymnasium>=1.3,<2"],
+        "dev": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
+    },
+)
