@@ -1,0 +1,140 @@
+"""The network: convolutions, then dense layers, then one row of raw outputs for each action."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import gin
+import numpy as np
+import tensorflow as tf
+
+from dopamine_gm.errors import ConfigError, check_integer, check_number
+
+
+@gin.configurable
+@dataclasses.dataclass
+class Torso:
+    """The layers below the head, for all four agents. The default is Dopamine's Atari network.
+
+    Attributes:
+        convolutions: (filters, size, stride) of each; padded as 'SAME', and followed by ReLU.
+        hidden_units: the width of each dense ReLU layer after them.
+        input_scale: observations are divided by this.
+    """
+
+    convolutions: Sequence[Sequence[int]] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+    hidden_units: Sequence[int] = (512,)
+    input_scale: float = 255.0
+
+    def __post_init__(self) -> None:
+        try:
+            self.convolutions = tuple((f, size, stride) for f, size, stride in self.convolutions)
+            self.hidden_units = tuple(self.hidden_units)
+        except (TypeError, ValueError):
+            raise ConfigError(
+                "Torso.convolutions must be a list of (filters, size, stride), and "
+                "Torso.hidden_units a list of widths, such as [(16, 3, 1)] and [128]."
+            ) from None
+        for number in (*sum(self.convolutions, ()), *self.hidden_units):
+            check_integer("Each size in Torso", number)
+        check_number("Torso.input_scale", self.input_scale)
+
+    def check(self, observation_shape: Sequence[int]) -> None:
+        if self.convolutions and len(observation_shape) not in (2, 3):
+            raise ConfigError(
+                f"Convolutions need images, but observations have shape {observation_shape}. "
+                "Set Torso.convolutions = [], or start from gin_configs/cartpole."
+            )
+
+    def kernel_shapes(self, observation_shape: Sequence[int], stack_size: int) -> list[list[int]]:
+        shapes = []
+        features = math.prod(observation_shape) * stack_size
+        if self.convolutions:
+            height, width = observation_shape[:2]
+            channels = features // (height * width)
+            for filters, size, stride in self.convolutions:
+                shapes.append([size, size, channels, filters])
+                height, width, channels = -(-height // stride), -(-width // stride), filters
+            features = height * width * channels
+        for units in self.hidden_units:
+            shapes.append([features, units])
+            features = units
+        return [*shapes, [features, 0]]
+
+
+class Network(tf.Module):
+    """Maps states [B, *observation, stack] to raw outputs [B, actions, size], in float32.
+
+    Weights are always float32, and are drawn as in Dopamine's QR-DQN and IQN networks.
+    """
+
+    def __init__(
+        self,
+        torso: Torso,
+        state_shape: Sequence[int],
+        head_bias: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        """`head_bias` [actions, size] is the last layer's first bias."""
+        super().__init__()
+        torso.check(state_shape[:-1])
+        self._strides = [stride for _, _, stride in torso.convolutions]
+        self._input_scale = torso.input_scale
+        self._output_shape = head_bias.shape
+
+        shapes = torso.kernel_shapes(state_shape[:-1], state_shape[-1])
+        shapes[-1][-1] = head_bias.size
+        self.kernels, self.biases = [], []
+        for shape in shapes:
+            limit = math.sqrt(math.sqrt(3) / math.prod(shape[:-1]))
+            self.kernels.append(tf.Variable(rng.uniform(-limit, limit, shape), dtype=tf.float32))
+            self.biases.append(tf.Variable(tf.zeros(shape[-1])))
+        self.biases[-1].assign(head_bias.ravel())
+
+    @property
+    def weights(self) -> dict[str, tf.Variable]:
+        return {
+            f"{kind}_{layer}": variable
+            for layer, pair in enumerate(zip(self.kernels, self.biases, strict=True))
+            for kind, variable in zip(("kernel", "bias"), pair, strict=True)
+        }
+
+    def __call__(self, states: tf.Tensor) -> tf.Tensor:
+        """Always in float32: for a few states, casting the weights costs more than it saves."""
+        return self.layers(self.inputs(states))
+
+    def inputs(self, states: tf.Tensor) -> tf.Tensor:
+        """Scales the states, and folds the stack into an image's channels."""
+        shape = states.shape[1:]
+        if self._strides:
+            states = tf.reshape(states, [-1, *shape[:2], math.prod(shape[2:])])
+        return tf.cast(states, tf.float32) * (1 / self._input_scale)
+
+    def layers(self, x: tf.Tensor) -> tf.Tensor:
+        """The torso runs in the dtype of `x`, and the last layer in float32."""
+        count = len(self._strides)
+        torso = [
+            (tf.cast(kernel, x.dtype), tf.cast(bias, x.dtype))
+            for kernel, bias in zip(self.kernels[:-1], self.biases[:-1], strict=True)
+        ]
+        for (kernel, bias), stride in zip(torso[:count], self._strides, strict=True):
+            x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "SAME"), bias))
+        x = tf.reshape(x, [-1, math.prod(x.shape[1:])])
+        for kernel, bias in torso[count:]:
+            x = tf.nn.relu(tf.nn.bias_add(_matmul(x, kernel), bias))
+        x = tf.nn.bias_add(_matmul(tf.cast(x, tf.float32), self.kernels[-1]), self.biases[-1])
+        return tf.reshape(x, [-1, *self._output_shape])
+
+
+def _matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """x @ kernel. Its gradient transposes the small batch, not the large kernel."""
+
+    @tf.custom_gradient
+    def product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            dx = tf.transpose(tf.matmul(kernel, dy, transpose_b=True))
+            return dx, tf.matmul(x, dy, transpose_a=True)
+
+        return tf.matmul(x, kernel), gradient
+
+    return product(x, tf.convert_to_tensor(kernel))

@@ -1,0 +1,73 @@
+"""Adam with global-norm clipping, in one pass over each weight."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import gin
+import tensorflow as tf
+
+from dopamine_gm.errors import check_number
+
+
+@gin.configurable
+@dataclasses.dataclass
+class Adam:
+    """Kingma and Ba (2015), Algorithm 1. The defaults are GM's Table 2.
+
+    `epsilon` is added to the root of the bias-corrected second moment, as in Optax and so in the
+    bundled agents. TensorFlow and Keras add it before the correction, which makes it 30 times as
+    large at the start.
+    """
+
+    learning_rate: float = 5e-5
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 0.01 / 32
+
+    def __post_init__(self) -> None:
+        check_number("Adam.learning_rate", self.learning_rate)
+        check_number("Adam.beta1", self.beta1, 0, 1, "[)")
+        check_number("Adam.beta2", self.beta2, 0, 1, "[)")
+        check_number("Adam.epsilon", self.epsilon)
+
+
+class Optimizer:
+    """Adam's state for some weights."""
+
+    def __init__(self, adam: Adam, weights: dict[str, tf.Variable], clip: float | None) -> None:
+        self._adam = adam
+        self._weights = weights
+        self._clip = clip
+        self.steps = tf.Variable(0, dtype=tf.int64)
+        self.variables = {"steps": self.steps} | {
+            f"{moment}/{name}": tf.Variable(tf.zeros_like(weight))
+            for moment in "mv"
+            for name, weight in weights.items()
+        }
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Takes one step, and returns the gradients' global norm before clipping."""
+        adam = self._adam
+        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients]))
+        if self._clip is not None:
+            gradients = tf.cond(
+                norm > self._clip,
+                lambda: [gradient * (self._clip / norm) for gradient in gradients],
+                lambda: list(gradients),
+            )
+        steps = tf.cast(self.steps.assign_add(1), tf.float64)
+        powers = [tf.constant(beta, tf.float64) ** steps for beta in (adam.beta1, adam.beta2)]
+        for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight.handle,
+                m=self.variables[f"m/{name}"].handle,
+                v=self.variables[f"v/{name}"].handle,
+                beta1_power=tf.cast(powers[0], tf.float32),
+                beta2_power=tf.cast(powers[1], tf.float32),
+                lr=adam.learning_rate,
+                beta1=adam.beta1,
+                beta2=adam.beta2,
+                epsilon=tf.cast(adam.epsilon * tf.sqrt(1 - powers[1]), tf.float32),
+                grad=gradient,
+            )
+        return norm

@@ -1,0 +1,55 @@
+"""When an agent explores and learns, and the checks on that which hold for all four agents."""
+
+from typing import Any
+
+from dopamine_gm.errors import ConfigError, RunError, check_integer, check_number
+
+
+def linearly_decaying_epsilon(
+    decay_period: int, step: int, warmup_steps: int, epsilon: float
+) -> float:
+    """1 during the warm-up, then falling in a line to `epsilon`, as in Dopamine."""
+    share_left = (decay_period + warmup_steps - step) / decay_period
+    return epsilon + (1 - epsilon) * min(max(share_left, 0.0), 1.0)
+
+
+def check_schedule(name: str, settings: Any) -> None:
+    """Checks the attributes of `settings` that bear the names of Dopamine's arguments."""
+    check_integer(f"{name}.stack_size", settings.stack_size, 1, 255)
+    for setting in (
+        "num_actions",
+        "update_horizon",
+        "batch_size",
+        "replay_capacity",
+        "min_replay_history",
+        "update_period",
+        "target_update_period",
+        "epsilon_decay_period",
+        "summary_writing_frequency",
+    ):
+        check_integer(f"{name}.{setting}", getattr(settings, setting))
+    for setting in ("gamma", "epsilon_train", "epsilon_eval"):
+        check_number(f"{name}.{setting}", getattr(settings, setting), 0, 1, "[]")
+
+    # A whole transition, with one slot to spare for a time-out's last observation.
+    transition = settings.stack_size + settings.update_horizon + 1
+    for setting, least in (("replay_capacity", transition), ("min_replay_history", transition - 1)):
+        if getattr(settings, setting) < least:
+            raise ConfigError(
+                f"{setting} is {getattr(settings, setting)}, too small for a stack of "
+                f"{settings.stack_size} and {settings.update_horizon}-step returns. "
+                f"Raise it to {least} or more."
+            )
+    if settings.replay_capacity < settings.min_replay_history:
+        raise ConfigError(
+            f"replay_capacity ({settings.replay_capacity:,}) is too small for the warm-up, "
+            f"min_replay_history ({settings.min_replay_history:,}). Raise the first or lower "
+            "the second."
+        )
+
+
+def diverged(step: int) -> RunError:
+    return RunError(
+        f"The loss or its gradient was not finite at training step {step:,}. Nothing from this "
+        "iteration was saved. Try a lower learning_rate or a gradient_clip, in a new base_dir."
+    )

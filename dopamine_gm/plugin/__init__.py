@@ -1,0 +1,8 @@
+"""Importing this registers the agents, environments and runner with Dopamine and gin.
+
+It is the only layer that imports Dopamine.
+"""
+
+from dopamine_gm.plugin import registration
+
+registration.install()

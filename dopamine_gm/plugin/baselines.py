@@ -1,0 +1,191 @@
+"""Dopamine's own QR-DQN and IQN, made seedable and resumable from outside. They learn unchanged."""
+
+import dataclasses
+import functools
+import math
+import os
+import random
+import types
+from typing import Any
+
+import gin
+import jax
+import numpy as np
+import tensorflow as tf
+from dopamine.jax.agents.implicit_quantile.implicit_quantile_agent import JaxImplicitQuantileAgent
+from dopamine.jax.agents.quantile.quantile_agent import JaxQuantileAgent
+from dopamine.replay_memory.circular_replay_buffer import OutOfGraphReplayBuffer
+from dopamine.replay_memory.prioritized_replay_buffer import OutOfGraphPrioritizedReplayBuffer
+
+from dopamine_gm import risk
+from dopamine_gm.agents import devices, schedule
+from dopamine_gm.agents.networks import Torso
+from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
+from dopamine_gm.distributions import Particles
+from dopamine_gm.errors import ConfigError
+from dopamine_gm.plugin import baseline_networks, configuration, memory
+from dopamine_gm.plugin.environments import Environment
+
+# For each name: Dopamine's agent, the replay that it builds, and its network on our torso.
+BUNDLED = {
+    "jax_quantile": (
+        JaxQuantileAgent,
+        OutOfGraphPrioritizedReplayBuffer,
+        baseline_networks.QuantileNetwork,
+    ),
+    "jax_implicit_quantile": (
+        JaxImplicitQuantileAgent,
+        OutOfGraphReplayBuffer,
+        baseline_networks.ImplicitQuantileNetwork,
+    ),
+}
+_TREES = {WEIGHTS: "online_params", "target/": "target_network_params", "adam/": "optimizer_state"}
+
+
+class Baseline:
+    """Gives a bundled agent the interface of ours. Its other attributes show through."""
+
+    def __init__(self, name: str, environment: Environment, seed: int, check_memory: bool) -> None:
+        agent_class, replay_class, network = BUNDLED[name]
+        settings = configuration.arguments(agent_class) | gin.get_bindings(replay_class)
+        settings["num_actions"] = int(environment.action_space.n)
+        for required in ("replay_capacity", "batch_size"):
+            if required not in settings:
+                raise ConfigError(
+                    f"{replay_class.__name__}.{required} is not set. Start from a gin file such "
+                    "as gin_configs/atari/qr_dqn.gin."
+                )
+        schedule.check_schedule(agent_class.__name__, types.SimpleNamespace(**settings))
+        if check_memory:
+            itemsize = np.dtype(environment.observation_dtype).itemsize
+            size = settings["replay_capacity"] * math.prod(environment.observation_shape) * itemsize
+            memory.check_replay(settings["replay_capacity"], size)
+
+        # TensorFlow starts in this process too, so neither may take the whole GPU.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        devices.allocate_on_demand()
+        torso = Torso()
+        torso.check(environment.observation_shape)
+        layers = dataclasses.asdict(torso)
+        is_stock = layers == {field.name: field.default for field in dataclasses.fields(Torso)}
+        if not (is_stock and len(environment.observation_shape) == 2):
+            if "network" not in gin.get_bindings(agent_class):
+                settings["network"] = functools.partial(network, **layers)
+        self.agent = agent_class(
+            num_actions=settings["num_actions"],
+            observation_shape=environment.observation_shape,
+            observation_dtype=environment.observation_dtype,
+            network=settings["network"],
+            seed=seed if settings["seed"] is None else settings["seed"],
+        )
+        self.eval_mode = False
+        self.summary_writer = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["agent"], name)
+
+    @property
+    def head_size(self) -> int:
+        """Quantiles for each action."""
+        return getattr(self.agent, "_num_atoms", None) or self.agent.num_quantile_samples
+
+    @property
+    def device(self) -> str:
+        device = jax.devices()[0]
+        model = "" if device.platform == "cpu" else f" ({device.device_kind})"
+        return f"{device.platform.upper()}:{device.id}{model}"
+
+    def reseed(self, seed: int) -> None:
+        self.agent._rng = jax.random.PRNGKey(seed)
+        # Dopamine's replays draw from the global generators.
+        np.random.seed(seed)
+        random.seed(seed)
+
+    def returns(self, states: tf.Tensor) -> Particles:
+        """Each action's quantiles, as particles. IQN's are at one fixed draw of levels."""
+        return Particles(self._quantiles(self.agent.online_params, np.asarray(states)))
+
+    def action_ranking(self, measure: risk.RiskMeasure | None = None) -> risk.RiskMeasure:
+        return measure or risk.Mean()
+
+    def begin_episode(self, observation: np.ndarray) -> int:
+        self.agent.eval_mode = self.eval_mode
+        self.agent.summary_writer = self.summary_writer
+        return self._checked(self.agent.begin_episode(observation))
+
+    def step(self, reward: Any, observation: np.ndarray) -> int:
+        return self._checked(self.agent.step(reward, observation))
+
+    def end_episode(self, reward: Any, terminal: bool = True, observation: Any = None) -> None:
+        """Dopamine leaves a time-out's last step out of its batches."""
+        self.agent.end_episode(reward, terminal)
+
+    def state(self) -> Arrays:
+        replay = self.agent._replay
+        arrays = {
+            name: np.asarray(leaf)
+            for prefix in _TREES
+            for name, leaf in self._leaves(prefix).items()
+        }
+        counters = {
+            "training_steps": np.array(self.agent.training_steps),
+            "replay/add_count": np.array(replay.add_count),
+            "replay/invalid_range": replay.invalid_range,
+            "replay/episode_ends": np.array(sorted(replay.episode_end_indices), np.int64),
+        }
+        if hasattr(replay, "sum_tree"):
+            counters["replay/max_priority"] = np.array(replay.sum_tree.max_recorded_priority)
+        return arrays | counters | self._replay_storage()
+
+    def restore(self, read: Reader, weights_only: bool = False) -> None:
+        for prefix in [WEIGHTS] if weights_only else _TREES:
+            structure = jax.tree.structure(getattr(self.agent, _TREES[prefix]))
+            leaves = [jax.numpy.asarray(read(name)) for name in self._leaves(prefix)]
+            setattr(self.agent, _TREES[prefix], jax.tree.unflatten(structure, leaves))
+        if weights_only:
+            return
+        replay = self.agent._replay
+        self.agent.training_steps = int(read("training_steps"))
+        replay.add_count = read("replay/add_count")
+        replay.invalid_range = read("replay/invalid_range")
+        replay.episode_end_indices = set(read("replay/episode_ends").tolist())
+        if hasattr(replay, "sum_tree"):
+            replay.sum_tree.max_recorded_priority = float(read("replay/max_priority"))
+        for name, array in self._replay_storage().items():
+            read(name, out=array)
+
+    def _replay_storage(self) -> Arrays:
+        replay = self.agent._replay
+        arrays = {
+            f"replay/{name}": array[: replay.add_count] for name, array in replay._store.items()
+        }
+        levels = replay.sum_tree.nodes if hasattr(replay, "sum_tree") else []
+        return arrays | {f"replay/sum_tree/{depth}": nodes for depth, nodes in enumerate(levels)}
+
+    def _leaves(self, prefix: str) -> dict[str, jax.Array]:
+        leaves = jax.tree.leaves_with_path(getattr(self.agent, _TREES[prefix]))
+        return {
+            prefix + jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+            for path, leaf in leaves
+        }
+
+    def _checked(self, action: Any) -> int:
+        """The bundled agents keep their loss to themselves, but a bad one spoils the biases."""
+        step = self.agent.training_steps - 1
+        if not self.eval_mode and step % self.agent.update_period == 0:
+            vectors = (leaf for leaf in jax.tree.leaves(self.agent.online_params) if leaf.ndim == 1)
+            if not all(np.isfinite(vector).all() for vector in vectors):
+                raise schedule.diverged(step)
+        return int(action)
+
+    @functools.cached_property
+    def _quantiles(self) -> Any:
+        network = self.agent.network_def
+
+        def for_one_state(parameters: Any, state: jax.Array) -> jax.Array:
+            if isinstance(self.agent, JaxQuantileAgent):
+                return network.apply(parameters, state).logits
+            outputs = network.apply(parameters, state, self.head_size, jax.random.PRNGKey(0))
+            return outputs.quantile_values.T
+
+        return jax.jit(jax.vmap(for_one_state, (None, 0)))

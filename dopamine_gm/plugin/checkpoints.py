@@ -1,0 +1,133 @@
+"""Checkpoints: one zip file an iteration, written atomically and verified on load.
+
+A file holds `manifest.json` and each array's bytes as a Zstandard stream (docs/formats.md).
+"""
+
+import json
+import re
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import zstandard
+
+from dopamine_gm import run_folder
+from dopamine_gm.agents.state import Arrays
+from dopamine_gm.errors import RunError
+
+# The newest, and one to fall back on.
+KEPT = 2
+# The best-evaluating weights are kept in each checkpoint, under this prefix.
+BEST = "best/"
+_CHUNK = 1 << 22
+
+
+class Checkpoint:
+    """An open checkpoint. It stays readable even if training deletes the file meanwhile."""
+
+    def __init__(self, path: Path, prefixes: tuple[str, ...] = ("",)) -> None:
+        """Verifies the manifest and the arrays whose names start with one of `prefixes`."""
+        self.path = path
+        self._archive = zipfile.ZipFile(path)
+        try:
+            self.manifest = json.loads(self._archive.read("manifest.json"))
+            run_folder.check_version(self.manifest, path)
+            for name in self.names(prefixes):
+                # Reading a member to its end checks its CRC.
+                with self._archive.open(f"{name}.zst") as member:
+                    while member.read(_CHUNK):
+                        pass
+        except BaseException:
+            self._archive.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._archive.close()
+
+    def names(self, prefixes: str | tuple[str, ...] = "") -> list[str]:
+        return [name for name in self.manifest["arrays"] if name.startswith(prefixes)]
+
+    def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
+        stored = self.manifest["arrays"].get(name)
+        if stored and out is None:
+            out = np.empty(stored["shape"], stored["dtype"])
+        if out is None or stored != _describe(out):
+            raise RunError(
+                f"{self.path} has no {name} that fits this agent. Use the run's own config.gin."
+            )
+        with self._archive.open(f"{name}.zst") as member:
+            stream = zstandard.ZstdDecompressor().stream_reader(member)
+            for chunk in _chunks(out):
+                chunk[:] = np.frombuffer(stream.read(len(chunk)), np.uint8)
+        return out
+
+
+def save(folder: Path, iteration: int, manifest: dict[str, Any], arrays: Arrays) -> None:
+    """Writes a checkpoint, and only then deletes those no longer needed."""
+    for name, array in arrays.items():
+        if not name.startswith("replay/") and not np.isfinite(array).all():
+            raise RunError(
+                f"{name} is not finite after training step {arrays['training_steps']:,}, so "
+                "nothing from this iteration was saved. Try a lower learning_rate, in a new "
+                "base_dir."
+            )
+    manifest = manifest | {
+        "format_version": run_folder.FORMAT_VERSION,
+        "iteration": iteration,
+        "arrays": {name: _describe(array) for name, array in arrays.items()},
+    }
+    folder.mkdir(exist_ok=True)
+    with (
+        run_folder.atomic_write(folder / f"ckpt.{iteration}.zip") as file,
+        zipfile.ZipFile(file, "w") as archive,
+    ):
+        archive.writestr("manifest.json", json.dumps(manifest))
+        compressor = zstandard.ZstdCompressor(level=1)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.zst", "w", force_zip64=True) as member:
+                stream = compressor.compressobj(array.nbytes)
+                for chunk in _chunks(np.ascontiguousarray(array)):
+                    member.write(stream.compress(chunk.data))
+                member.write(stream.flush())
+    prune(folder, iteration)
+
+
+def prune(folder: Path, newest: int) -> None:
+    for iteration, path in listing(folder).items():
+        if iteration <= newest - KEPT:
+            path.unlink()
+
+
+def listing(folder: Path) -> dict[int, Path]:
+    """The checkpoints by iteration, newest first."""
+    matches = (re.fullmatch(r"ckpt\.(\d+)\.zip", path.name) for path in folder.glob("ckpt.*"))
+    return dict(sorted(((int(m[1]), folder / m[0]) for m in matches if m), reverse=True))
+
+
+def open_newest(
+    folder: Path, warn: Callable[[str], None], prefixes: tuple[str, ...] = ("",)
+) -> Checkpoint | None:
+    """The newest checkpoint that is whole, with a warning for each damaged one passed over."""
+    for path in listing(folder).values():
+        try:
+            return Checkpoint(path, prefixes)
+        except (RunError, PermissionError):
+            raise
+        # Damage can strike any field of a zip file, and zipfile has an error for each.
+        except Exception as error:
+            warn(f"{path} is damaged or incomplete ({error}). Trying the one before.")
+    return None
+
+
+def _describe(array: np.ndarray) -> dict[str, Any]:
+    return {"dtype": array.dtype.str, "shape": list(array.shape)}
+
+
+def _chunks(array: np.ndarray) -> Iterable[np.ndarray]:
+    flat = array.reshape(-1).view(np.uint8)
+    return (flat[start : start + _CHUNK] for start in range(0, len(flat), _CHUNK))

@@ -1,0 +1,62 @@
+"""What the runner needs from an environment."""
+
+import abc
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dopamine_gm import games
+from dopamine_gm.errors import ConfigError, suggest
+
+Reward = float | np.ndarray
+Step = tuple[np.ndarray, Reward, bool, dict[str, Any]]
+
+
+class Environment(abc.ABC):
+    """Dopamine's interface, which can also be seeded.
+
+    `step` gives (observation, reward, terminal, info), and `game_over` says that a reset is due.
+    So a time-out is `game_over` without `terminal`, and a lost life is the reverse.
+    """
+
+    suite: str
+    game: str
+    action_names: list[str]
+    observation_shape: tuple[int, ...]
+    observation_dtype: Any = np.uint8
+    reward_shape: tuple[int, ...] = ()
+    frames_per_step = 1
+    steps_per_second = 15  # of a video
+    game_over = False
+    # The settings that decide whether two runs' scores can be compared.
+    protocol: dict[str, Any]
+
+    @property
+    def action_space(self) -> gymnasium.spaces.Discrete:
+        return gymnasium.spaces.Discrete(len(self.action_names))
+
+    @abc.abstractmethod
+    def seed(self, seed: int) -> None:
+        """Makes all that follows depend on `seed` and the actions alone."""
+
+    @abc.abstractmethod
+    def reset(self) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def step(self, action: int) -> Step: ...
+
+    @abc.abstractmethod
+    def render(self) -> np.ndarray:
+        """An RGB picture, [height, width, 3] of uint8."""
+
+
+def find_rom(game: object, roms: Iterable[str], suite: str) -> str:
+    by_key = {games.key(rom): rom for rom in roms}
+    if games.key(str(game)) not in by_key:
+        titles = [games.title(rom) for rom in by_key.values()]
+        raise ConfigError(
+            f"There is no {suite} game {game!r}. {suggest(games.key(str(game)), titles)}"
+        )
+    return by_key[games.key(str(game))]

@@ -1,0 +1,255 @@
+"""The runner behind our gin files: seeded, exactly resumable, and careful of existing work."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import platform
+import time
+from typing import Any
+
+import gin
+import numpy as np
+import tensorflow as tf
+
+import dopamine_gm
+from dopamine_gm import run_folder
+from dopamine_gm.agents.state import WEIGHTS, Arrays
+from dopamine_gm.errors import ConfigError, RunError, check_flag, check_integer
+from dopamine_gm.plugin import checkpoints, configuration, console, episodes, factory
+from dopamine_gm.plugin.history import History
+from dopamine_gm.plugin.stopping import StopSignals
+
+_PHASES = ("train", "eval")
+_PACKAGES = (
+    *("dopamine-rl", "tensorflow", "jax", "flax", "optax", "numpy", "gin-config", "pot"),
+    *("ale-py", "gymnasium", "minatar"),
+)
+
+
+@gin.configurable(allowlist=["seed", "deterministic_ops"])
+class ResumableRunner:
+    """Runs Dopamine's train and evaluation phases, under the `Runner.*` bindings.
+
+    Building it checks the configuration and writes nothing. A phase ends with an episode, and
+    takes all its randomness from (seed, iteration, phase), so a checkpoint needs neither the
+    environment's state nor a generator's.
+
+    Args:
+        base_dir: the run folder.
+        evaluate: False leaves out the evaluation phases.
+        check_memory: False skips the check that the replay fits, for a run meant for elsewhere.
+        seed: fixes the environment, the first weights, exploration and replay sampling.
+        deterministic_ops: asks for GPU ops that repeat exactly, which are slower.
+    """
+
+    def __init__(
+        self,
+        base_dir: str | os.PathLike[str],
+        evaluate: bool = True,
+        check_memory: bool = True,
+        seed: int = 0,
+        deterministic_ops: bool = False,
+    ) -> None:
+        check_integer("seed", seed, 0, 2**32 - 1)
+        check_flag("ResumableRunner.deterministic_ops", deterministic_ops)
+        self.seed = seed
+        self.folder = run_folder.RunFolder(base_dir)
+        if self.folder.is_locked():
+            # Before the memory check, which the other process's replay could make fail.
+            raise run_folder.busy(self.folder.path)
+        if deterministic_ops:
+            os.environ["XLA_FLAGS"] = (
+                f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
+            )
+            tf.config.experimental.enable_op_determinism()
+        self.settings = factory.RunSettings.from_gin()
+        if not evaluate:
+            self.settings.evaluation_steps = 0
+        self.environment = factory.create_environment(self.settings)
+        self.agent = factory.create_agent(self.environment, seed, check_memory)
+        # The names under which Dopamine's notebooks reach into a runner.
+        self._environment, self._agent = self.environment, self.agent
+        self.config = configuration.snapshot()
+        self.history = History()
+        self._objective_weights = getattr(self.agent, "objective_weights", None)
+        self._best_weights: Arrays = {}
+
+    def run_experiment(self) -> None:
+        try:
+            with StopSignals(self.folder.path) as self._signals:
+                self.folder.path.mkdir(parents=True, exist_ok=True)
+                with run_folder.only_writer(self.folder.lock):
+                    self._resume()
+                    self._write_record()
+                    self._train()
+        except (OSError, tf.errors.ResourceExhaustedError) as error:
+            raise RunError(
+                f"Cannot go on in {self.folder.path}: {error}. Any checkpoint there is whole. Make "
+                "sure that the folder is writable and has room, or use another base_dir, then run "
+                "the command again."
+            ) from error
+
+    def check_resumable(self, checkpoint: checkpoints.Checkpoint) -> None:
+        if changes := configuration.differences(checkpoint.manifest["config"], self.config):
+            raise ConfigError(
+                f"{self.folder.path} holds a run with other settings:\n  "
+                + "\n  ".join(changes)
+                + "\nPut them back to resume it, or use another base_dir. Only run length, device "
+                "and logging may change."
+            )
+
+    def _resume(self) -> None:
+        folder = self.folder
+        checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn)
+        if checkpoint is None:
+            work = [folder.scores, *folder.checkpoints.glob("[!.]*"), *folder.logs.glob("[!.]*")]
+            if found := next(filter(os.path.exists, work), None):
+                raise RunError(
+                    f"{folder.path} holds earlier work, such as {found}, but no usable checkpoint "
+                    "of this plugin. Nothing was changed. Restore a checkpoint, or use another "
+                    "base_dir."
+                )
+            return
+        with checkpoint:
+            self.check_resumable(checkpoint)
+            self.agent.restore(checkpoint.read)
+            self.history = History(**checkpoint.manifest["history"])
+            self._best_weights = {
+                name: checkpoint.read(name) for name in checkpoint.names(checkpoints.BEST)
+            }
+        if len(folder.read_scores()) > len(self.history):
+            console.warn(
+                f"The newest checkpoint is lost. Falling back to {checkpoint.path}; the iterations "
+                "after it will be run again."
+            )
+        else:
+            # The run may have been killed between its checkpoint and these.
+            checkpoints.prune(folder.checkpoints, len(self.history) - 1)
+            self._publish()
+
+    def _write_record(self) -> None:
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        start = {
+            "iteration": len(self.history),
+            "device": self.agent.device,
+            "platform": platform.platform(),
+            "python": platform.python_version(),
+            "packages": {"dopamine-gm": dopamine_gm.__version__, **versions},
+        }
+        starts = []
+        with contextlib.suppress(OSError, RunError):
+            starts = self.folder.read_info()["starts"]
+        info = {
+            "format_version": run_folder.FORMAT_VERSION,
+            "agent": factory.agent_name(),
+            "method": factory.method_name(self.agent),
+            "head_size": self.agent.head_size,
+            "suite": self.environment.suite,
+            "game": self.environment.game,
+            "seed": self.seed,
+            "num_iterations": self.settings.num_iterations,
+            "protocol": self.environment.protocol,
+            "settings_digest": configuration.digest(self.config),
+            "starts": [*starts, start],
+        }
+        run_folder.write_text(self.folder.config, self.config)
+        run_folder.write_text(self.folder.info, json.dumps(info, indent=2) + "\n")
+
+    def _train(self) -> None:
+        first, last = len(self.history), self.settings.num_iterations
+        if first >= last:
+            console.say(
+                f"{self.folder.path} is finished, with {first} iterations. Raise "
+                "Runner.num_iterations to extend it."
+            )
+            return
+        console.say(
+            f"{'Resuming' if first else 'Training'} {factory.method_name(self.agent)} on "
+            f"{self.environment.game}, seed {self.seed}, device {self.agent.device}: iterations "
+            f"{first + 1} to {last}, of {self.settings.training_steps:,} steps each."
+        )
+        self._progress = console.Progress(first, last, self.settings.training_steps)
+        writer = tf.summary.create_file_writer(str(self.folder.path))
+        self.agent.summary_writer = writer
+        with contextlib.closing(self._progress), contextlib.closing(writer):
+            for iteration in range(first, last):
+                row = self._run_iteration(iteration)
+                self.save()
+                self._publish()
+                self._summarize(writer, row)
+                self._progress.end_iteration(row)
+        best = self.history.scores[self.history.best_iteration]
+        phase = "train" if best["eval_return"] is None else "eval"
+        console.say(
+            f"Finished {self.history.steps:,} steps. The best {phase} return was "
+            f"{best[f'{phase}_return']:,.1f}. Results are in {self.folder.path}."
+        )
+
+    def _run_iteration(self, iteration: int) -> dict[str, Any]:
+        started = time.perf_counter()
+        trained = self._run_phase(iteration, "train", self.settings.training_steps)
+        train_seconds = time.perf_counter() - started
+        evaluated = self._run_phase(iteration, "eval", self.settings.evaluation_steps)
+        return self.history.add(
+            {"train": trained, "eval": evaluated},
+            train_seconds,
+            time.perf_counter() - started,
+            self.environment.frames_per_step,
+            self._objective_weights,
+        )
+
+    def _run_phase(self, iteration: int, phase: str, min_steps: int) -> list[episodes.Episode]:
+        seeds = np.random.SeedSequence([self.seed, iteration, _PHASES.index(phase)])
+        environment_seed, agent_seed = map(int, seeds.generate_state(2))
+        self.environment.seed(environment_seed)
+        self.agent.reseed(agent_seed)
+        self.agent.eval_mode = phase == "eval"
+        self._progress.start_phase(iteration, phase)
+        weights = 1 if self._objective_weights is None else self._objective_weights
+        played, steps = [], 0
+        while steps < min_steps:
+            steps_before = steps if self.agent.eval_mode else self.history.steps + steps
+            episode = episodes.play(
+                self.agent, self.environment, self.settings, self._after_step, steps_before
+            )
+            played.append(episode)
+            steps += episode.length
+            self._progress.end_episode(float(np.dot(episode.score, weights)))
+        return played
+
+    def _after_step(self) -> None:
+        self._signals.check()
+        self._progress.step()
+
+    def save(self) -> None:
+        """Checkpoints the iteration last added to the history."""
+        iteration = len(self.history) - 1
+        arrays = self.agent.state()
+        if self.history.best_iteration == iteration:
+            self._best_weights = {
+                checkpoints.BEST + name: array
+                for name, array in arrays.items()
+                if name.startswith(WEIGHTS)
+            }
+        manifest = {"config": self.config, "history": vars(self.history)}
+        checkpoints.save(self.folder.checkpoints, iteration, manifest, arrays | self._best_weights)
+
+    def _publish(self) -> None:
+        done = len(self.history)
+        if (done - 1) % self.settings.log_every_n == 0 or done >= self.settings.num_iterations:
+            self.history.write_log(self.folder, self.settings.logging_file_prefix)
+        # Last, as other programs take a row here to mean that its iteration is complete.
+        self.history.write_scores(self.folder)
+
+    def _summarize(self, writer: tf.summary.SummaryWriter, row: dict[str, Any]) -> None:
+        log = self.history.logs[f"iteration_{row['iteration']}"]
+        with writer.as_default(row["iteration"]):
+            tf.summary.scalar("Train/AverageStepsPerSecond", row["steps_per_second"])
+            for phase in _PHASES:
+                if count := len(log[f"{phase}_episode_returns"]):
+                    tf.summary.scalar(f"{phase.title()}/NumEpisodes", count)
+                    for column in [name for name in row if name.startswith(f"{phase}_return")]:
+                        objective = column.removeprefix(f"{phase}_return")
+                        tf.summary.scalar(f"{phase.title()}/AverageReturns{objective}", row[column])
+        writer.flush()
