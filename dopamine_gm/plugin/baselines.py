@@ -68,9 +68,9 @@ class Baseline:
         torso.check(environment.observation_shape)
         layers = dataclasses.asdict(torso)
         is_stock = layers == {field.name: field.default for field in dataclasses.fields(Torso)}
-        if not (is_stock and len(environment.observation_shape) == 2):
-            if "network" not in gin.get_bindings(agent_class):
-                settings["network"] = functools.partial(network, **layers)
+        stock_fits = is_stock and len(environment.observation_shape) == 2
+        if not stock_fits and "network" not in gin.get_bindings(agent_class):
+            settings["network"] = functools.partial(network, **layers)
         self.agent = agent_class(
             num_actions=settings["num_actions"],
             observation_shape=environment.observation_shape,

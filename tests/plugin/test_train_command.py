@@ -1,0 +1,165 @@
+"""Dopamine's own train command, in real processes."""
+
+import contextlib
+import os
+import pty
+import resource
+import signal
+import termios
+import time
+
+import pytest
+from dopamine.colab import utils
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from dopamine_gm.plugin import checkpoints
+from dopamine_gm.run_folder import RunFolder
+from tests import runs
+
+ENDLESS = [*runs.TINY, "Runner.num_iterations = 100000"]
+
+
+@contextlib.contextmanager
+def running(folder, name, bindings, iterations=1):
+    """A process that has finished some iterations, and is killed with SIGKILL on leaving."""
+    process = runs.start(folder, name, bindings)
+    try:
+        runs.wait_until(lambda: len(RunFolder(folder).read_scores()) >= iterations, process)
+        yield process
+    finally:
+        process.kill()
+        process.communicate()
+
+
+@pytest.mark.parametrize("agent", runs.AGENTS)
+@pytest.mark.parametrize("suite", ["cartpole", "atari"])
+def test_a_seed_repeats_even_across_kill_9(suite, agent, tmp_path):
+    name = f"{suite}/{agent}"
+    bindings = [*ENDLESS, "seed = 3", f"sticky_actions = {suite == 'atari'}"]
+    with running(tmp_path / "killed", name, bindings):
+        pass
+    done = max(checkpoints.listing(tmp_path / "killed/checkpoints")) + 1
+    bindings.append(f"Runner.num_iterations = {done + 1}")
+    assert "Resuming" in runs.train(tmp_path / "killed", name, bindings)
+    output = runs.train(tmp_path / "alone", name, bindings)
+    alone = runs.outcome(tmp_path / "alone")
+    assert runs.outcome(tmp_path / "killed") == alone
+
+    assert "device CPU:0" in output or "device GPU:0" in output
+    frames_per_step = 4 if suite == "atari" else 1
+    assert all(int(row["frames"]) == frames_per_step * int(row["steps"]) for row in alone["scores"])
+    table = utils.read_experiment(str(tmp_path / "alone"))
+    assert list(table.eval_episode_returns) == [float(row["eval_return"]) for row in alone["scores"]]
+
+    if suite == "cartpole":
+        runs.train(tmp_path / "other", name, [*bindings, "seed = 4"])
+        other = runs.outcome(tmp_path / "other")
+        assert other["logs"] != alone["logs"]
+        weights = [array for array in alone["arrays"] if array.startswith("online/")]
+        assert all(other["arrays"][array] != alone["arrays"][array] for array in weights)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_it_with_one_line(number, tmp_path):
+    with running(tmp_path, "cartpole/gm_dqn", ENDLESS) as process:
+        process.send_signal(number)
+        output, _ = process.communicate(timeout=10)
+    assert process.returncode == 128 + number
+    assert "Traceback" not in output
+    assert output.splitlines()[-1].startswith(f"Stopped by {number.name}. Run the same command again")
+
+
+def test_a_second_process_is_refused(tmp_path):
+    with running(tmp_path, "cartpole/gm_dqn", ENDLESS) as first:
+        first.send_signal(signal.SIGSTOP)
+        time.sleep(0.2)
+        before = runs.files(tmp_path)
+        output = runs.train(tmp_path, "cartpole/gm_dqn", ENDLESS, status=1)
+        assert runs.files(tmp_path) == before
+    assert output.splitlines()[-1].startswith(f"Error: Another process is writing to {tmp_path}")
+    assert not RunFolder(tmp_path).is_locked()
+
+
+def test_a_disk_that_fills_during_a_save_leaves_the_last_checkpoint_whole(tmp_path):
+    runs.run(tmp_path, "cartpole/gm_dqn", runs.TINY)
+    before = runs.files(tmp_path / "checkpoints")
+    limit = min(len(content) for content, _ in before.values()) // 2
+    output = runs.train(
+        tmp_path,
+        "cartpole/gm_dqn",
+        ENDLESS,
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    assert "Any checkpoint there is whole" in output.splitlines()[-1]
+    assert runs.files(tmp_path / "checkpoints") == before
+
+
+def test_a_terminal_gets_one_bar_and_tensorboard_its_summaries(tmp_path):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 120))
+    bindings = [*runs.TINY, "Runner.training_steps = 4000", "ResumableRunner.deterministic_ops = True"]
+    process = runs.start(tmp_path, "cartpole/gm_dqn", bindings, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):
+        while chunk := os.read(screen, 4096):
+            shown += chunk
+    assert process.wait() == 0, shown
+    (bar,) = [line for line in shown.decode().split("\n") if "%|" in line]
+    assert all(word in bar for word in ("steps/s", "return", "left"))
+
+    tags = EventAccumulator(str(tmp_path)).Reload().Tags()["tensors"]
+    assert {f"Agent/{name}" for name in ("Loss", "GradientNorm", "QValue", "Spread")} < set(tags)
+    assert "Eval/AverageReturns" in tags
+
+
+STOCK_FILE = """
+import dopamine.discrete_domains.gym_lib
+import dopamine.jax.networks
+import dopamine.labs.environments.minatar.minatar_env
+import stock_task
+create_agent.agent_name = 'jax_dqn'
+Runner.create_environment_fn = @stock_task.create
+Runner.num_iterations = 1
+Runner.training_steps = 60
+Runner.evaluation_steps = 0
+JaxDQNAgent.observation_shape = %minatar_env.BREAKOUT_SHAPE
+JaxDQNAgent.stack_size = 1
+JaxDQNAgent.network = @MinatarDQNNetwork
+JaxDQNAgent.min_replay_history = 20
+JaxDQNAgent.epsilon_fn = @linearly_decaying_epsilon
+JaxDQNAgent.seed = 1
+create_optimizer.learning_rate = 0.01
+OutOfGraphReplayBuffer.replay_capacity = 100
+OutOfGraphReplayBuffer.batch_size = 4
+"""
+STOCK_TASK = """
+import gin, numpy
+from dopamine.labs.environments.minatar import minatar_env
+
+@gin.configurable
+def create():
+    numpy.random.seed(0)
+    task = minatar_env.MinAtarEnv('breakout')
+    task.env.seed(0)
+    return task
+"""
+
+
+def test_importing_the_plugin_changes_nothing_for_a_stock_gin_file(tmp_path):
+    (tmp_path / "stock_task.py").write_text(STOCK_TASK)
+    results = []
+    for name, first_line in [("without", ""), ("with", "import dopamine_gm.plugin")]:
+        (tmp_path / f"{name}.gin").write_text(first_line + STOCK_FILE)
+        output = runs.train(name, f"{name}.gin", cwd=tmp_path)
+        folder = tmp_path / name
+        results.append(
+            (
+                sorted(str(path.relative_to(folder)) for path in folder.glob("*/*")),
+                (folder / "checkpoints/ckpt.0").stat().st_size,
+                utils.load_statistics(str(folder / "logs"))[0]["iteration_0"]["train_episode_lengths"],
+                output.count("run_experiment.py"),
+            )
+        )
+    assert results[0] == results[1]

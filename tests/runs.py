@@ -1,0 +1,97 @@
+"""Starts runs, through the real train command or in this process, and reads them back."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gin
+from dopamine.discrete_domains import run_experiment
+
+from dopamine_gm.plugin import checkpoints
+from dopamine_gm.run_folder import RunFolder
+
+ROOT = Path(__file__).parent.parent
+AGENTS = ["gm_dqn", "mmdqn", "qr_dqn", "iqn"]
+# Long enough for updates, target syncs, time-outs and a replay that wraps.
+TINY = [
+    "Runner.num_iterations = 2",
+    "Runner.training_steps = 60",
+    "Runner.evaluation_steps = 20",
+    "Runner.max_steps_per_episode = 25",
+    "min_replay_history = 30",
+    "replay_capacity = 100",
+    "target_update_period = 20",
+    "epsilon_decay_period = 50",
+    "batch_size = 4",
+]
+
+
+def gin_file(name):
+    return name if str(name).endswith(".gin") else f"gin_configs/{name}.gin"
+
+
+def start(folder, name, bindings=(), **popen):
+    command = [sys.executable, "-m", "dopamine.discrete_domains.train", f"--base_dir={folder}"]
+    command += [f"--gin_files={gin_file(name)}", *(f"--gin_bindings={b}" for b in bindings)]
+    defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, **defaults | popen)
+
+
+def train(folder, name, bindings=(), status=0, **popen):
+    process = start(folder, name, bindings, **popen)
+    output, _ = process.communicate(timeout=400)
+    assert process.returncode == status, output
+    assert "Traceback" not in output, output
+    return output
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.communicate()[0]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def build(folder, name, bindings=()):
+    """The runner, made by the same calls as the train command makes."""
+    gin.clear_config()
+    run_experiment.load_gin_configs([str(gin_file(name))], list(bindings))
+    return run_experiment.create_runner(str(folder))
+
+
+def run(folder, name, bindings=()):
+    runner = build(folder, name, bindings)
+    runner.run_experiment()
+    return runner
+
+
+def outcome(folder):
+    """Everything that must repeat: scores, logs, and each array of the newest checkpoint."""
+    from dopamine.colab import utils
+
+    folder = RunFolder(folder)
+    logs, _ = utils.load_statistics(str(folder.logs), verbose=False)
+    with checkpoints.open_newest(folder.checkpoints, print) as checkpoint:
+        arrays = {
+            name: hashlib.sha256(checkpoint.read(name).tobytes()).hexdigest()
+            for name in checkpoint.names()
+        }
+    return {
+        "scores": [_untimed(row) for row in folder.read_scores()],
+        "logs": {name: _untimed(log) for name, log in logs.items()},
+        "arrays": arrays,
+    }
+
+
+def _untimed(record):
+    return {name: value for name, value in record.items() if "second" not in name}
+
+
+def files(folder):
+    """Each file's bytes and time, to show that nothing was touched."""
+    paths = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: (path.read_bytes(), os.stat(path).st_mtime_ns) for path in paths}
