@@ -47,12 +47,11 @@ setup(
         "matplotlib>=3.9,<4",
         "jinja2>=3.1,<4",
         "submitit>=1.5,<2",
-        "imageio>=2.36,<3",
         "imageio-ffmpeg>=0.6,<1",
     ],
     extras_require={
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}", f"jax[cuda12]{JAX}"],
         "multi-objective": ["mo-gymnasium>=1.3,<2"],
-        "dev": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "dev": ["build", "hypothesis", "mpmath", "mypy", "pytest", "pytest-xdist", "ruff"],
     },
 )

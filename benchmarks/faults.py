@@ -2,7 +2,7 @@
 
     python -m benchmarks.faults [--kills 50] [--agent gm_dqn]
 
-Runs are short ones on Qbert with sticky actions. Every other kill is aimed into a save.
+Runs are short ones on Asterix with sticky actions. Every other kill is aimed into a save.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from dopamine_gm.run_folder import RunFolder
 from tests import runs
 
 ITERATIONS = 6
-BINDINGS = [*runs.TINY, "game = 'Qbert'", "sticky_actions = True"]
+BINDINGS = [*runs.TINY, "sticky_actions = True"]
 
 
 def with_length(iterations: int) -> list[str]:
@@ -79,7 +79,9 @@ def main() -> None:
             kills.update([moment] if moment != "finished" else [])
             if moment == "finished" or kills.total() == options.kills:
                 results.append(finishes_the_same())
-        print(f"{kills.total()} kills {dict(kills)}: {sum(results)} of {len(results)} runs identical")
+        print(
+            f"{kills.total()} kills {dict(kills)}: {sum(results)} of {len(results)} runs identical"
+        )
 
         runs.train(part_way := Path(scratch, "part_way"), name, with_length(ITERATIONS - 1))
         for file in sorted(path.name for path in (part_way / "checkpoints").iterdir()):

@@ -3,4 +3,27 @@
 Importing this package loads nothing heavy. `import dopamine_gm.plugin` registers the agents.
 """
 
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dopamine_gm.plugin.policy import Policy
+
 __version__ = "0.1.0"
+
+
+def load_policy(
+    run: str | os.PathLike[str], weights: str = "latest", gin_bindings: Sequence[str] = ()
+) -> "Policy":
+    """A run's 'latest' or 'best' weights, as an object that acts on observations.
+
+    `gin_bindings` override the run's configuration. The caller's own gin state is left as it is.
+    """
+    from dopamine_gm.run_folder import RunFolder
+
+    # Before the slow imports, so that a wrong path is refused at once.
+    RunFolder(run).require_checkpoint()
+    from dopamine_gm.plugin import policy
+
+    return policy.load(run, weights, gin_bindings)

@@ -337,9 +337,9 @@ class MultivariateGaussianMixture(Mixture):
         return tf.reduce_sum(chosen[..., None] * each, -2)
 
     def scales(self) -> tf.Tensor:
-        """Matrices S with S Sᵀ = covariance, singular ones too; shape [..., K, D, D]."""
+        """The covariances' symmetric square roots, singular ones too; shape [..., K, D, D]."""
         variances, axes = tf.linalg.eigh(self.covariances)
-        return axes * numerics.safe_sqrt(variances)[..., None, :]
+        return tf.matmul(axes * numerics.safe_sqrt(variances)[..., None, :], axes, transpose_b=True)
 
     def weighted_sum(self, preference: TensorLike) -> GaussianMixture:
         """The exact distribution of preference · X, for a preference of shape [D]."""

@@ -88,6 +88,18 @@ class RunFolder:
         except filelock.Timeout:
             return True
 
+    def require_checkpoint(self) -> None:
+        if any(self.checkpoints.glob("ckpt.*.zip")):
+            return
+        if self.info.exists():
+            raise ConfigError(
+                f"{self.path} has no checkpoint yet. One is saved after each iteration."
+            )
+        raise ConfigError(
+            f"{self.path} is not a dopamine-gm run. Give a train command's base_dir, or one "
+            "seed's folder in a sweep."
+        )
+
     def read_info(self) -> dict[str, Any]:
         try:
             info = json.loads(self.info.read_bytes())

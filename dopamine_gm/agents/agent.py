@@ -179,7 +179,9 @@ class Agent(abc.ABC):
     def restore(self, read: Reader, weights_only: bool = False) -> None:
         for name, variable in self.learner.variables.items():
             if name.startswith(WEIGHTS) or not weights_only:
-                variable.assign(read(name))
+                variable.assign(
+                    read(name, out=np.empty(variable.shape, variable.dtype.as_numpy_dtype))
+                )
         if not weights_only:
             self.replay.restore(read)
             self.training_steps = int(read("training_steps"))

@@ -36,22 +36,12 @@ class Objective:
         prediction = self.head(outputs).select(batch.actions)
         return prediction, self.update_rule(prediction, bellman).map(tf.stop_gradient)
 
-    def gradient(
-        self, outputs: tf.Tensor, next_outputs: tf.Tensor, batch: Batch
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The metric's surrogate, averaged over the batch, and its gradient in `outputs`."""
-        with tf.GradientTape() as tape:
-            tape.watch(outputs)
-            pair = self.prediction_and_target(outputs, next_outputs, batch)
-            surrogate = tf.reduce_mean(self.metric.surrogate(*pair))
-        return surrogate, tape.gradient(surrogate, outputs)
-
 
 class Learner:
     """Holds the networks and the optimizer on one device. Nothing is traced twice.
 
     With `jit_compile` the whole update is one XLA program, as a GPU wants. Without, XLA compiles
-    only the loss and the input scaling, and oneDNN runs the layers, which is faster for a large
+    the dense layers and the loss, while oneDNN runs the convolutions, which is faster for a large
     network on a CPU.
     """
 
@@ -120,21 +110,27 @@ class Learner:
 
     def _update(self, packed: tf.Tensor) -> None:
         batch = self._fuse(self._inputs)(packed)
-        next_outputs = self.target.layers(batch.next_states)
         with tf.GradientTape() as tape:
-            outputs = self.online.layers(batch.states)
-        gradient = self.objective.gradient
-        if self.objective.metric.compilable:
-            gradient = self._fuse(gradient)
-        surrogate, upstream = gradient(
-            outputs, next_outputs, batch._replace(states=None, next_states=None)
-        )
-        weights = list(self.online.weights.values())
-        norm = self.optimizer.apply(tape.gradient(outputs, weights, upstream))
+            features = self.online.convolve(batch.states)
+        batch = batch._replace(states=features, next_states=self.target.convolve(batch.next_states))
+        surrogate, upstream, gradients = self._fuse(self._dense_gradients)(batch)
+        if convolutions := self.online.split_weights()[0]:
+            gradients = tape.gradient(features, convolutions, upstream) + gradients
+        norm = self.optimizer.apply(gradients)
 
         self._gradient_norm.assign(norm)
         first = ~tf.math.is_finite(surrogate + norm) & tf.equal(self._diverged_at, 0)
         self._diverged_at.assign(tf.where(first, self.optimizer.steps, self._diverged_at))
+
+    def _dense_gradients(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
+        """For a batch of features: the loss's surrogate, and its gradients in them and above."""
+        next_outputs = self.target.dense(batch.next_states)
+        with tf.GradientTape() as tape:
+            tape.watch(batch.states)
+            outputs = self.online.dense(batch.states)
+            prediction, target = self.objective.prediction_and_target(outputs, next_outputs, batch)
+            surrogate = tf.reduce_mean(self.objective.metric.surrogate(prediction, target))
+        return surrogate, *tape.gradient(surrogate, (batch.states, self.online.split_weights()[1]))
 
     def _act(self, state: tf.Tensor) -> tf.Tensor:
         values = self.objective.risk(self.objective.head(self.online(state[None])))
@@ -143,7 +139,9 @@ class Learner:
     def _measure(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
         batch = self._inputs(packed)
         prediction, target = self.objective.prediction_and_target(
-            self.online.layers(batch.states), self.target.layers(batch.next_states), batch
+            self.online.dense(self.online.convolve(batch.states)),
+            self.target.dense(self.target.convolve(batch.next_states)),
+            batch,
         )
         return {
             "Loss": tf.reduce_mean(self.objective.metric(prediction, target)),
@@ -162,7 +160,7 @@ class Learner:
         return batch._replace(states=states, next_states=next_states)
 
     def _fuse(self, function: Callable) -> Callable:
-        if self.jit_compile:
+        if self.jit_compile or not self.objective.metric.compilable:
             return function
         return tf.function(function, jit_compile=True, autograph=False)
 
@@ -173,4 +171,5 @@ class Learner:
 
     def _call(self, function: Any, array: np.ndarray) -> Any:
         with tf.device(self._device):
-            return function(tf.constant(array))
+            # The public call binds and checks its arguments, which costs as much as a small action.
+            return function._call_flat([tf.constant(array)], function.captured_inputs)

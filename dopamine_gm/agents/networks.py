@@ -99,9 +99,14 @@ class Network(tf.Module):
             for kind, variable in zip(("kernel", "bias"), pair, strict=True)
         }
 
+    def split_weights(self) -> tuple[list[tf.Variable], list[tf.Variable]]:
+        """Those of `convolve`, and those of `dense`."""
+        weights, count = list(self.weights.values()), 2 * len(self._strides)
+        return weights[:count], weights[count:]
+
     def __call__(self, states: tf.Tensor) -> tf.Tensor:
         """Always in float32: for a few states, casting the weights costs more than it saves."""
-        return self.layers(self.inputs(states))
+        return self.dense(self.convolve(self.inputs(states)))
 
     def inputs(self, states: tf.Tensor) -> tf.Tensor:
         """Scales the states, and folds the stack into an image's channels."""
@@ -110,20 +115,24 @@ class Network(tf.Module):
             states = tf.reshape(states, [-1, *shape[:2], math.prod(shape[2:])])
         return tf.cast(states, tf.float32) * (1 / self._input_scale)
 
-    def layers(self, x: tf.Tensor) -> tf.Tensor:
-        """The torso runs in the dtype of `x`, and the last layer in float32."""
-        count = len(self._strides)
-        torso = [
-            (tf.cast(kernel, x.dtype), tf.cast(bias, x.dtype))
-            for kernel, bias in zip(self.kernels[:-1], self.biases[:-1], strict=True)
-        ]
-        for (kernel, bias), stride in zip(torso[:count], self._strides, strict=True):
+    def convolve(self, x: tf.Tensor) -> tf.Tensor:
+        """From `inputs` to features [B, F], in the dtype of `x`."""
+        for layer, stride in enumerate(self._strides):
+            kernel, bias = self._layer(layer, x.dtype)
             x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "SAME"), bias))
-        x = tf.reshape(x, [-1, math.prod(x.shape[1:])])
-        for kernel, bias in torso[count:]:
-            x = tf.nn.relu(tf.nn.bias_add(_matmul(x, kernel), bias))
-        x = tf.nn.bias_add(_matmul(tf.cast(x, tf.float32), self.kernels[-1]), self.biases[-1])
-        return tf.reshape(x, [-1, *self._output_shape])
+        return tf.reshape(x, [-1, math.prod(x.shape[1:])])
+
+    def dense(self, x: tf.Tensor) -> tf.Tensor:
+        """From features to raw outputs: in the dtype of `x`, but for the last layer."""
+        for layer in range(len(self._strides), len(self.kernels) - 1):
+            kernel, bias = self._layer(layer, x.dtype)
+            x = tf.nn.relu(_matmul(x, kernel) + bias)
+        kernel, bias = self._layer(-1, tf.float32)
+        outputs = _matmul(tf.cast(x, tf.float32), kernel) + bias
+        return tf.reshape(outputs, [-1, *self._output_shape])
+
+    def _layer(self, index: int, dtype: tf.DType) -> list[tf.Tensor]:
+        return [tf.cast(group[index].value(), dtype) for group in (self.kernels, self.biases)]
 
 
 def _matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -137,4 +146,4 @@ def _matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
         return tf.matmul(x, kernel), gradient
 
-    return product(x, tf.convert_to_tensor(kernel))
+    return product(x, kernel)

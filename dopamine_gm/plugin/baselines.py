@@ -6,6 +6,7 @@ import math
 import os
 import random
 import types
+from collections.abc import Callable
 from typing import Any
 
 import gin
@@ -56,10 +57,13 @@ class Baseline:
                     "as gin_configs/atari/qr_dqn.gin."
                 )
         schedule.check_schedule(agent_class.__name__, types.SimpleNamespace(**settings))
+        frame = (
+            math.prod(environment.observation_shape)
+            * np.dtype(environment.observation_dtype).itemsize
+        )
+        self.replay_bytes = settings["replay_capacity"] * frame
         if check_memory:
-            itemsize = np.dtype(environment.observation_dtype).itemsize
-            size = settings["replay_capacity"] * math.prod(environment.observation_shape) * itemsize
-            memory.check_replay(settings["replay_capacity"], size)
+            memory.check_replay(settings["replay_capacity"], self.replay_bytes)
 
         # TensorFlow starts in this process too, so neither may take the whole GPU.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -102,8 +106,27 @@ class Baseline:
         random.seed(seed)
 
     def returns(self, states: tf.Tensor) -> Particles:
-        """Each action's quantiles, as particles. IQN's are at one fixed draw of levels."""
-        return Particles(self._quantiles(self.agent.online_params, np.asarray(states)))
+        """Each action's quantiles, as particles. IQN draws new levels, as it does to act."""
+        self.agent._rng, rng = jax.random.split(self.agent._rng)
+        return Particles(
+            np.asarray(self._quantiles(self.agent.online_params, np.asarray(states), rng))
+        )
+
+    def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Particles], list[tf.Variable]]:
+        """`returns` as a TensorFlow function, and its weights. IQN's levels are drawn once."""
+        from jax.experimental import jax2tf
+
+        leaves, structure = jax.tree.flatten(self.agent.online_params)
+        weights = [tf.Variable(leaf) for leaf in leaves]
+        converted = jax2tf.convert(
+            lambda leaves, states: self._quantiles(
+                jax.tree.unflatten(structure, leaves), states, jax.random.PRNGKey(0)
+            ),
+            polymorphic_shapes=[None, "batch, ..."],
+            native_serialization_platforms=["cpu", "cuda"],
+            with_gradient=False,
+        )
+        return lambda states: Particles(converted(weights, states)), weights
 
     def action_ranking(self, measure: risk.RiskMeasure | None = None) -> risk.RiskMeasure:
         return measure or risk.Mean()
@@ -140,7 +163,10 @@ class Baseline:
     def restore(self, read: Reader, weights_only: bool = False) -> None:
         for prefix in [WEIGHTS] if weights_only else _TREES:
             structure = jax.tree.structure(getattr(self.agent, _TREES[prefix]))
-            leaves = [jax.numpy.asarray(read(name)) for name in self._leaves(prefix)]
+            leaves = [
+                jax.numpy.asarray(read(name, out=np.empty(leaf.shape, leaf.dtype)))
+                for name, leaf in self._leaves(prefix).items()
+            ]
             setattr(self.agent, _TREES[prefix], jax.tree.unflatten(structure, leaves))
         if weights_only:
             return
@@ -182,10 +208,10 @@ class Baseline:
     def _quantiles(self) -> Any:
         network = self.agent.network_def
 
-        def for_one_state(parameters: Any, state: jax.Array) -> jax.Array:
+        def for_one_state(parameters: Any, state: jax.Array, rng: jax.Array) -> jax.Array:
             if isinstance(self.agent, JaxQuantileAgent):
                 return network.apply(parameters, state).logits
-            outputs = network.apply(parameters, state, self.head_size, jax.random.PRNGKey(0))
+            outputs = network.apply(parameters, state, self.head_size, rng)
             return outputs.quantile_values.T
 
-        return jax.jit(jax.vmap(for_one_state, (None, 0)))
+        return jax.jit(jax.vmap(for_one_state, (None, 0, None)))

@@ -6,12 +6,14 @@ import inspect
 import json
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import gin
 from dopamine.discrete_domains import run_experiment
 
 from dopamine_gm import games
+from dopamine_gm.errors import ConfigError
 
 # Dopamine's own configurables, as they are before registration wraps them.
 STOCK_CREATE_AGENT = run_experiment.create_agent
@@ -60,17 +62,22 @@ def snapshot() -> str:
     return "\n".join(lines) + "\n"
 
 
-def differences(stored: str, current: str) -> list[str]:
-    """One line for each setting that differs, but for run length, device and logging."""
-    before, now = _resolved(stored), _resolved(current)
+def check_unchanged(stored: str, folder: Path) -> None:
+    """Refuses settings that differ from a stored run's, but for run length, device and logging."""
+    before, now = _resolved(stored), _resolved(snapshot())
     # A default that the stored run did not record is a setting newer than that run.
     names = before.keys() | _resolved(gin.config_str(_ONE_LINE)).keys()
-    return [
-        f"{name}: {before.get(name, 'unset')} in the run, {now.get(name, 'unset')} now"
+    changes = [
+        f"  {name}: {before.get(name, 'unset')} in the run, {now.get(name, 'unset')} now"
         for name in sorted(names)
         if not _MAY_CHANGE.fullmatch(name)
         and _meaning(name, before.get(name)) != _meaning(name, now.get(name))
     ]
+    if changes:
+        advice = "Put them back, or use another base_dir. Only length, device and logging may vary."
+        raise ConfigError(
+            "\n".join([f"{folder} holds a run with other settings:", *changes, advice])
+        )
 
 
 def digest(config: str) -> str:

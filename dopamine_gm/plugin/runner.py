@@ -15,7 +15,7 @@ import tensorflow as tf
 import dopamine_gm
 from dopamine_gm import run_folder
 from dopamine_gm.agents.state import WEIGHTS, Arrays
-from dopamine_gm.errors import ConfigError, RunError, check_flag, check_integer
+from dopamine_gm.errors import RunError, check_flag, check_integer
 from dopamine_gm.plugin import checkpoints, configuration, console, episodes, factory
 from dopamine_gm.plugin.history import History
 from dopamine_gm.plugin.stopping import StopSignals
@@ -90,15 +90,6 @@ class ResumableRunner:
                 "the command again."
             ) from error
 
-    def check_resumable(self, checkpoint: checkpoints.Checkpoint) -> None:
-        if changes := configuration.differences(checkpoint.manifest["config"], self.config):
-            raise ConfigError(
-                f"{self.folder.path} holds a run with other settings:\n  "
-                + "\n  ".join(changes)
-                + "\nPut them back to resume it, or use another base_dir. Only run length, device "
-                "and logging may change."
-            )
-
     def _resume(self) -> None:
         folder = self.folder
         checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn)
@@ -112,7 +103,7 @@ class ResumableRunner:
                 )
             return
         with checkpoint:
-            self.check_resumable(checkpoint)
+            configuration.check_unchanged(checkpoint.manifest["config"], folder.path)
             self.agent.restore(checkpoint.read)
             self.history = History(**checkpoint.manifest["history"])
             self._best_weights = {
@@ -140,6 +131,9 @@ class ResumableRunner:
         starts = []
         with contextlib.suppress(OSError, RunError):
             starts = self.folder.read_info()["starts"]
+        protocol = dict(self.environment.protocol)
+        if self._objective_weights is not None:
+            protocol["preference"] = self._objective_weights.tolist()
         info = {
             "format_version": run_folder.FORMAT_VERSION,
             "agent": factory.agent_name(),
@@ -149,7 +143,7 @@ class ResumableRunner:
             "game": self.environment.game,
             "seed": self.seed,
             "num_iterations": self.settings.num_iterations,
-            "protocol": self.environment.protocol,
+            "protocol": protocol,
             "settings_digest": configuration.digest(self.config),
             "starts": [*starts, start],
         }

@@ -37,7 +37,9 @@ def filled(kind, **arguments):
     agent, rng = kind(**SMALL | arguments), np.random.default_rng(0)
     for _ in range(100):
         frame = rng.integers(0, 256, agent.observation_shape)
-        agent.replay.add(frame, rng.integers(3), rng.normal(size=agent.reward_shape), rng.random() < 0.2)
+        agent.replay.add(
+            frame, rng.integers(3), rng.normal(size=agent.reward_shape), rng.random() < 0.2
+        )
     return agent
 
 
@@ -103,7 +105,10 @@ CONFIGURATIONS = {
             (MMDQNAgent, {"num_particles": 12, "metric": metrics.MMD(kernel, unbiased=True)}),
         ]
     },
-    **{f"vector {name}": (MOGMDQNAgent, TWO | {"metric": METRICS[name]}) for name in ("jt", "rbf", "mw2")},
+    **{
+        f"vector {name}": (MOGMDQNAgent, TWO | {"metric": METRICS[name]})
+        for name in ("jt", "rbf", "mw2")
+    },
     "vector pareto": (
         MOGMDQNAgent,
         TWO
@@ -178,10 +183,12 @@ def test_the_network_equals_the_bundled_agents_given_its_weights(atari):
     parameters = theirs.init(jax.random.PRNGKey(0), state)
     network = agent.learner.online
     for layer, kernel in zip(parameters["params"].values(), network.kernels, strict=True):
-        assert np.std(kernel) == pytest.approx(np.std(layer["kernel"]), rel=0.1)
-        kernel.assign(layer["kernel"])
-    expected = theirs.apply(parameters, state).logits
-    np.testing.assert_allclose(network(state[None])[0], expected, atol=1e-5 * np.abs(expected).max())
+        assert np.std(kernel.numpy()) == pytest.approx(float(layer["kernel"].std()), rel=0.1)
+        kernel.assign(np.asarray(layer["kernel"]))
+    expected = np.asarray(theirs.apply(parameters, state).logits)
+    np.testing.assert_allclose(
+        network(state[None])[0], expected, atol=1e-5 * np.abs(expected).max()
+    )
 
 
 def test_nothing_is_traced_after_the_agent_is_built(tmp_path):
@@ -191,7 +198,9 @@ def test_nothing_is_traced_after_the_agent_is_built(tmp_path):
         calls.append(p)
         return p.mean()
 
-    agent = filled(GMDQNAgent, risk=counting_risk, epsilon_decay_period=1, summary_writer=str(tmp_path))
+    agent = filled(
+        GMDQNAgent, risk=counting_risk, epsilon_decay_period=1, summary_writer=str(tmp_path)
+    )
     calls.clear()
     agent.begin_episode(np.zeros((6, 6)))
     for _ in range(40):

@@ -13,7 +13,9 @@ from tests.maths import seeds
 
 
 def replay_of(batch_size, stack_size, horizon, capacity=100, reward_shape=()):
-    return Replay(Layout(batch_size, stack_size, (), np.int32, reward_shape), capacity, horizon, 0.5)
+    return Replay(
+        Layout(batch_size, stack_size, (), np.int32, reward_shape), capacity, horizon, 0.5
+    )
 
 
 @pytest.mark.parametrize(("stack_size", "horizon"), [(1, 1), (4, 1), (4, 3), (2, 5)])
@@ -39,7 +41,9 @@ def test_equals_dopamines_on_terminated_episodes(stack_size, horizon):
     np.testing.assert_allclose(batch.rewards, rewards, atol=1e-6)
     np.testing.assert_allclose(batch.discounts, 0.9**horizon * (1 - terminals), rtol=1e-6)
     going_on = terminals == 0
-    np.testing.assert_array_equal(np.moveaxis(batch.next_states, 1, -1)[going_on], next_states[going_on])
+    np.testing.assert_array_equal(
+        np.moveaxis(batch.next_states, 1, -1)[going_on], next_states[going_on]
+    )
 
 
 def test_a_time_out_by_hand():

@@ -19,7 +19,9 @@ class OldGymInterface:
 
     def __init__(self, game, sticky):
         probability = 0.25 * sticky
-        self._env = gymnasium.make(f"ALE/{game}-v5", frameskip=1, repeat_action_probability=probability)
+        self._env = gymnasium.make(
+            f"ALE/{game}-v5", frameskip=1, repeat_action_probability=probability
+        )
         self.ale = self._env.unwrapped.ale
         self.observation_space = self._env.observation_space
         self.ale.setInt("random_seed", 7)
@@ -39,7 +41,7 @@ class OldGymInterface:
         ("Asterix", False, {}),
         ("Qbert", True, {}),
         ("Breakout", True, {"terminal_on_life_loss": True}),
-        ("Breakout", False, {"frame_skip": 1, "screen_size": 42}),
+        ("Breakout", False, {"frame_skip": 3, "screen_size": 42}),
     ],
 )
 def test_frames_are_dopamines(game, sticky, options):
@@ -84,7 +86,7 @@ def trajectory(environment, seed):
 @pytest.mark.parametrize(
     ("kind", "game"),
     [
-        (AtariEnvironment, "Qbert"),
+        (AtariEnvironment, "Asterix"),
         *((MinAtarEnvironment, game) for game in minatar.GAMES),
         (GymnasiumEnvironment, "CartPole-v1"),
         (GymnasiumEnvironment, "FrozenLake-v1"),

@@ -87,11 +87,15 @@ def test_the_built_agent_uses_table_2(agent, tmp_path):
 @pytest.mark.parametrize("suite", ["minatar", "cartpole"])
 def test_all_four_agents_share_a_protocol_and_its_macros(suite, tmp_path):
     macros = ["replay_capacity = 777", "min_replay_history = 55"]
-    values = [values_in_use(runs.build(tmp_path, f"{suite}/{agent}", macros)) for agent in runs.AGENTS]
+    values = [
+        values_in_use(runs.build(tmp_path, f"{suite}/{agent}", macros)) for agent in runs.AGENTS
+    ]
     assert values == [values[0] | {"replay_capacity": 777, "min_replay_history": 55}] * 4
 
 
-@pytest.mark.parametrize(("game", "clip"), [("Asterix", 100), ("bowling", 100), ("ALE/Qbert-v5", 1)])
+@pytest.mark.parametrize(
+    ("game", "clip"), [("Asterix", 100), ("bowling", 100), ("ALE/Qbert-v5", 1)]
+)
 def test_the_gaussian_mixture_papers_settings(game, clip, tmp_path):
     bindings = [f"game = {game!r}", "sticky_actions = True"]
     runner = runs.build(tmp_path, "papers/gaussian_mixtures/rbf_mixture", bindings)

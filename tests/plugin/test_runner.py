@@ -38,7 +38,10 @@ def assert_refused(folder, name, bindings, message):
 
 def test_the_record(original):
     folder = RunFolder(original)
-    assert sorted(path.name for path in folder.checkpoints.iterdir()) == ["ckpt.1.zip", "ckpt.2.zip"]
+    assert sorted(path.name for path in folder.checkpoints.iterdir()) == [
+        "ckpt.1.zip",
+        "ckpt.2.zip",
+    ]
     header = "iteration,steps,frames,train_return,eval_return,steps_per_second,seconds"
     assert folder.scores.read_text().splitlines()[0] == header
     (start,) = folder.read_info()["starts"]
@@ -69,7 +72,9 @@ def test_the_best_weights_outlive_their_checkpoint(tmp_path):
     for iterations in range(1, 6):
         # One iteration is evaluated, so it stays the best.
         steps = f"Runner.evaluation_steps = {20 * (iterations == 2)}"
-        runner = runs.run(tmp_path, GM, [*runs.TINY, f"Runner.num_iterations = {iterations}", steps])
+        runner = runs.run(
+            tmp_path, GM, [*runs.TINY, f"Runner.num_iterations = {iterations}", steps]
+        )
         weights.append(runner.agent.state()["online/kernel_0"])
     with checkpoints.open_newest(tmp_path / "checkpoints", print) as checkpoint:
         best = checkpoint.read("best/online/kernel_0")
@@ -130,7 +135,11 @@ def test_a_newer_format_is_refused_not_passed_over(folder):
 @pytest.mark.parametrize(
     ("name", "bindings", "listed"),
     [
-        (GM, ["gamma = 0.9", "seed = 1"], "gamma: 0.99 in the run, 0.9 now\n.*seed: 0 in the run, 1 now"),
+        (
+            GM,
+            ["gamma = 0.9", "seed = 1"],
+            "gamma: 0.99 in the run, 0.9 now\n.*seed: 0 in the run, 1 now",
+        ),
         (GM, ["MMD.kernel = @RBF()"], r"MMD.kernel: @Energy\(\) in the run, @RBF\(\) now"),
         (GM, ["GMDQNAgent.min_stddev = 0.5"], "min_stddev: 0.01 in the run, 0.5 now"),
         (GM, ["Runner.clip_rewards = True"], "clip_rewards: False in the run, True now"),
@@ -167,7 +176,11 @@ def test_length_device_logging_and_spelling_may_change(folder):
         (GM, ["game = 'Blackjack-v1'"], "not arrays"),
         (GM, ["game = 'deep-sea-treasure-v0'"], "vector rewards"),
         (GM, ["create_agent.agent_name = 'gmdqn'"], "agent_name cannot be.*Did you mean 'gm_dqn'"),
-        ("atari/mmdqn", ["replay_capacity = 4"], "replay_capacity is 4, too small for a stack of 4"),
+        (
+            "atari/mmdqn",
+            ["replay_capacity = 4"],
+            "replay_capacity is 4, too small for a stack of 4",
+        ),
         ("atari/iqn", ["replay_capacity = 4"], "replay_capacity is 4, too small for a stack of 4"),
         (GM, ["min_replay_history = 500"], r"\(100\) is too small for the warm-up.*\(500\)"),
         ("cartpole/qr_dqn", ["min_replay_history = 500"], "too small for the warm-up"),
@@ -229,7 +242,10 @@ gymnasium.register("Spoils-v0", Spoils)
     [
         ("gm_dqn", {"reward": "inf"}, "reward of inf at step 95"),
         ("qr_dqn", {"reward": "nan"}, "reward of nan at step 95"),
-        *((agent, {"observation": "nan"}, r"not finite at training step \d+") for agent in runs.AGENTS),
+        *(
+            (agent, {"observation": "nan"}, r"not finite at training step \d+")
+            for agent in runs.AGENTS
+        ),
     ],
 )
 def test_nothing_non_finite_is_checkpointed(agent, options, message, tmp_path):

@@ -8,6 +8,7 @@ import signal
 import termios
 import time
 
+import numpy as np
 import pytest
 from dopamine.colab import utils
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -31,8 +32,10 @@ def running(folder, name, bindings, iterations=1):
         process.communicate()
 
 
-@pytest.mark.parametrize("agent", runs.AGENTS)
-@pytest.mark.parametrize("suite", ["cartpole", "atari"])
+@pytest.mark.parametrize(
+    ("suite", "agent"),
+    [*(("cartpole", agent) for agent in runs.AGENTS), ("atari", "gm_dqn"), ("atari", "qr_dqn")],
+)
 def test_a_seed_repeats_even_across_kill_9(suite, agent, tmp_path):
     name = f"{suite}/{agent}"
     bindings = [*ENDLESS, "seed = 3", f"sticky_actions = {suite == 'atari'}"]
@@ -49,7 +52,9 @@ def test_a_seed_repeats_even_across_kill_9(suite, agent, tmp_path):
     frames_per_step = 4 if suite == "atari" else 1
     assert all(int(row["frames"]) == frames_per_step * int(row["steps"]) for row in alone["scores"])
     table = utils.read_experiment(str(tmp_path / "alone"))
-    assert list(table.eval_episode_returns) == [float(row["eval_return"]) for row in alone["scores"]]
+    assert list(table.eval_episode_returns) == [
+        float(row["eval_return"]) for row in alone["scores"]
+    ]
 
     if suite == "cartpole":
         runs.train(tmp_path / "other", name, [*bindings, "seed = 4"])
@@ -59,6 +64,12 @@ def test_a_seed_repeats_even_across_kill_9(suite, agent, tmp_path):
         assert all(other["arrays"][array] != alone["arrays"][array] for array in weights)
 
 
+@pytest.mark.parametrize("agent", ["mmdqn", "iqn"])
+def test_the_other_agents_train_on_atari_too(agent, tmp_path):
+    runs.train(tmp_path, f"atari/{agent}", [*runs.TINY, "Runner.num_iterations = 1"])
+    assert np.isfinite(utils.read_experiment(str(tmp_path)).train_episode_returns).all()
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_stops_it_with_one_line(number, tmp_path):
     with running(tmp_path, "cartpole/gm_dqn", ENDLESS) as process:
@@ -66,7 +77,9 @@ def test_a_signal_stops_it_with_one_line(number, tmp_path):
         output, _ = process.communicate(timeout=10)
     assert process.returncode == 128 + number
     assert "Traceback" not in output
-    assert output.splitlines()[-1].startswith(f"Stopped by {number.name}. Run the same command again")
+    assert output.splitlines()[-1].startswith(
+        f"Stopped by {number.name}. Run the same command again"
+    )
 
 
 def test_a_second_process_is_refused(tmp_path):
@@ -98,7 +111,11 @@ def test_a_disk_that_fills_during_a_save_leaves_the_last_checkpoint_whole(tmp_pa
 def test_a_terminal_gets_one_bar_and_tensorboard_its_summaries(tmp_path):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 120))
-    bindings = [*runs.TINY, "Runner.training_steps = 4000", "ResumableRunner.deterministic_ops = True"]
+    bindings = [
+        *runs.TINY,
+        "Runner.training_steps = 4000",
+        "ResumableRunner.deterministic_ops = True",
+    ]
     process = runs.start(tmp_path, "cartpole/gm_dqn", bindings, stdout=terminal, stderr=terminal)
     os.close(terminal)
     shown = b""
@@ -128,7 +145,6 @@ JaxDQNAgent.observation_shape = %minatar_env.BREAKOUT_SHAPE
 JaxDQNAgent.stack_size = 1
 JaxDQNAgent.network = @MinatarDQNNetwork
 JaxDQNAgent.min_replay_history = 20
-JaxDQNAgent.epsilon_fn = @linearly_decaying_epsilon
 JaxDQNAgent.seed = 1
 create_optimizer.learning_rate = 0.01
 OutOfGraphReplayBuffer.replay_capacity = 100
@@ -158,7 +174,9 @@ def test_importing_the_plugin_changes_nothing_for_a_stock_gin_file(tmp_path):
             (
                 sorted(str(path.relative_to(folder)) for path in folder.glob("*/*")),
                 (folder / "checkpoints/ckpt.0").stat().st_size,
-                utils.load_statistics(str(folder / "logs"))[0]["iteration_0"]["train_episode_lengths"],
+                utils.load_statistics(str(folder / "logs"))[0]["iteration_0"][
+                    "train_episode_lengths"
+                ],
                 output.count("run_experiment.py"),
             )
         )

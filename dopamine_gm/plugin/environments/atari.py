@@ -40,7 +40,7 @@ class AtariEnvironment(Environment):
         check_flag("sticky_actions", sticky_actions)
         check_flag("AtariEnvironment.terminal_on_life_loss", terminal_on_life_loss)
         check_integer("AtariEnvironment.max_noops", max_noops, 0)
-        check_integer("AtariEnvironment.frame_skip", frame_skip)
+        check_integer("AtariEnvironment.frame_skip", frame_skip, 2)
         check_integer("AtariEnvironment.screen_size", screen_size)
         rom = find_rom(game, roms.get_all_rom_ids(), self.suite)
         self.game = games.title(rom)
@@ -112,7 +112,4 @@ class AtariEnvironment(Environment):
         earlier, latest = self._screens
         # Pooled in place, as Dopamine does: a step that ends early sees the last pooled screen.
         np.maximum(earlier, latest, out=earlier)
-        screen = cv2.resize(earlier, self.observation_shape, interpolation=cv2.INTER_AREA)
-        if self.frames_per_step == 1:
-            earlier.fill(0)
-        return screen
+        return cv2.resize(earlier, self.observation_shape, interpolation=cv2.INTER_AREA)

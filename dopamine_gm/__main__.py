@@ -1,0 +1,5 @@
+import sys
+
+from dopamine_gm.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Projection, dynamic programming, fit tests and calibration: built on the maths alone."""

@@ -1,0 +1,80 @@
+"""Compares predicted return distributions with the returns that then came."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from dopamine_gm import metrics
+from dopamine_gm.distributions import Particles, Univariate
+
+PIT_BINS = 10
+# A return is full once what a time-out cut off is discounted below this.
+NEGLIGIBLE_DISCOUNT = 0.01
+_CHUNK = 128
+
+
+@dataclasses.dataclass
+class Calibration:
+    """If the predictions are right, coverages are 0.5 and 0.9 and the histogram is flat."""
+
+    states: int
+    coverage_50: float
+    coverage_90: float
+    crps: float  # lower is better, in units of return
+    bias: float  # predicted mean less outcome
+    pit_histogram: list[float]
+
+
+def calibrate(
+    predictions: Univariate, outcomes: np.ndarray, seed: int = 0, drawn: bool = False
+) -> Calibration:
+    """For predictions of batch shape [T] and outcomes [T]. Intervals are the central ones.
+
+    Particles count as the quantiles at (i - 1/2) / N or, if `drawn`, as random draws like IQN's.
+    """
+    levels = _pit(predictions, outcomes, drawn, np.random.default_rng(seed))
+    cramer = metrics.Cramer()
+    crps = [
+        cramer(
+            predictions[start : start + _CHUNK], Particles(outcomes[start : start + _CHUNK, None])
+        )
+        for start in range(0, len(outcomes), _CHUNK)
+    ]
+    return Calibration(
+        states=len(outcomes),
+        coverage_50=float(np.mean(np.abs(levels - 0.5) <= 0.25)),
+        coverage_90=float(np.mean(np.abs(levels - 0.5) <= 0.45)),
+        crps=float(np.concatenate(crps).mean()),
+        bias=float(np.mean(predictions.mean().numpy() - outcomes)),
+        pit_histogram=(np.histogram(levels, PIT_BINS, (0, 1))[0] / len(levels)).tolist(),
+    )
+
+
+def _pit(
+    predictions: Univariate, outcomes: np.ndarray, drawn: bool, rng: np.random.Generator
+) -> np.ndarray:
+    """The cdf at the outcome: for particles, a random level between those of its neighbours."""
+    if not isinstance(predictions, Particles):
+        return np.clip(predictions.cdf(outcomes), 0, 1)
+    values = predictions.values.numpy()
+    count = values.shape[1]
+    ranks = np.array(
+        [(values < outcomes[:, None]).sum(1), (values <= outcomes[:, None]).sum(1) + 1]
+    )
+    return rng.uniform(*(ranks / (count + 1) if drawn else np.clip((ranks - 0.5) / count, 0, 1)))
+
+
+def discounted_returns(rewards: np.ndarray, terminals: np.ndarray, gamma: float) -> np.ndarray:
+    """The return from each step of an episode; a terminal step, such as a lost life, ends one."""
+    returns, following = np.zeros(len(rewards)), 0.0
+    for t in reversed(range(len(rewards))):
+        returns[t] = following = rewards[t] + gamma * following * (not terminals[t])
+    return returns
+
+
+def horizon(gamma: float) -> float:
+    """How many steps must follow a state for its return to be full."""
+    if gamma in (0, 1):
+        return math.inf if gamma else 1
+    return math.ceil(math.log(NEGLIGIBLE_DISCOUNT) / math.log(gamma))

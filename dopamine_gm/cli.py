@@ -1,0 +1,203 @@
+"""The `dopamine-gm` command: parses, calls, prints. Each command imports only what it needs."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import dopamine_gm
+from dopamine_gm import errors
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # As under the train command, so that a gin file can import a module of the user's.
+    sys.path.append(os.getcwd())
+    try:
+        return options.call(options) or 0
+    except (errors.Error, OSError) as error:
+        print(f"Error: {errors.message(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130
+
+
+def _sweep(options: argparse.Namespace) -> int:
+    from dopamine_gm.experiments import sweep
+
+    return sweep.run(
+        options.sweep,
+        options.base_dir,
+        options.gin_bindings,
+        jobs=options.jobs,
+        on_slurm=options.slurm,
+        wait=options.wait,
+        dry_run=options.dry_run,
+    )
+
+
+def _status(options: argparse.Namespace) -> None:
+    from dopamine_gm.experiments import status
+
+    print(status.describe(status.of_folder(options.folder), options.folder))
+
+
+def _report(options: argparse.Namespace) -> None:
+    from dopamine_gm.experiments import comparison, report
+
+    games = [game.strip() for game in options.games.split(",") if game.strip()]
+    choices = comparison.Options(games, options.score, options.smooth, options.max_frames)
+    print(report.write(options.sources, options.out, choices, options.returns))
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    if options.plot and options.plot.suffix not in (".png", ".pdf", ".svg"):
+        raise errors.ConfigError(
+            f"--plot must end in .png, .pdf or .svg, not {options.plot.name!r}."
+        )
+    policies = [
+        dopamine_gm.load_policy(run, options.weights, options.gin_bindings) for run in options.runs
+    ]
+    from dopamine_gm.experiments import evaluation
+
+    calibrate = options.calibration or options.plot is not None
+    results = [
+        {"run": run, "weights": options.weights, "gin_bindings": options.gin_bindings}
+        | evaluation.evaluate(policy, options.episodes, options.seed, options.alpha, calibrate)
+        for run, policy in zip(options.runs, policies, strict=True)
+    ]
+    as_json = json.dumps(results if len(results) > 1 else results[0], indent=2)
+    print(as_json if options.json == "-" else evaluation.describe(results))
+    if options.json not in (None, "-"):
+        Path(options.json).write_text(as_json + "\n")
+    if options.plot:
+        evaluation.plot_calibration(results, options.plot)
+
+
+def _watch(options: argparse.Namespace) -> None:
+    policy = dopamine_gm.load_policy(options.run, options.weights, options.gin_bindings)
+    from dopamine_gm.experiments import video
+
+    steps = video.write(policy, options.out, options.seed, options.steps)
+    print(f"Wrote {steps:,} steps to {options.out}")
+
+
+def _export(options: argparse.Namespace) -> None:
+    policy = dopamine_gm.load_policy(options.run, options.weights, options.gin_bindings)
+    from dopamine_gm.plugin import export
+
+    export.write(policy, options.out)
+    print(f"Wrote a SavedModel to {options.out}")
+
+
+def _fit(options: argparse.Namespace) -> None:
+    from dopamine_gm import settings
+    from dopamine_gm.experiments import studies
+
+    settings.parse(options.gin_files, options.gin_bindings)
+    print(studies.fit(studies.FitTest(), options.out))
+
+
+def _contraction(options: argparse.Namespace) -> None:
+    from dopamine_gm import settings
+    from dopamine_gm.experiments import studies
+
+    settings.parse(options.gin_files, options.gin_bindings)
+    print(studies.contraction(studies.Contraction(), options.out))
+
+
+def _path(text: str) -> Path:
+    if "://" in text:
+        raise argparse.ArgumentTypeError(f"{text} is a URL. Use a local or mounted disk.")
+    return Path(text).expanduser()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dopamine-gm",
+        description="Sweeps, reports and tools for GM-DQN and MMDQN. To train one run, use "
+        "python -m dopamine.discrete_domains.train.",
+    )
+    parser.add_argument("--version", action="version", version=dopamine_gm.__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(
+        call: Callable[..., int | None], summary: str, gin: str = ""
+    ) -> Callable[..., object]:
+        subparser = commands.add_parser(call.__name__[1:], help=summary, description=summary)
+        subparser.set_defaults(call=call)
+        add = subparser.add_argument
+        if gin:
+            add(
+                "--gin_bindings",
+                action="append",
+                default=[],
+                metavar="B",
+                help=f'repeatable; such as "{gin}"',
+            )
+        if call in (_evaluate, _watch, _export):
+            add("--weights", choices=["latest", "best"], default="latest", help="default: latest")
+        return add
+
+    add = command(_sweep, "train methods x games x seeds, here or on Slurm", "Sweep.seeds = [0, 1]")
+    add("sweep", metavar="SWEEP.gin", help="such as gin_configs/sweeps/cartpole.gin")
+    add("--base_dir", type=_path, required=True, help="use it again to resume")
+    add("--jobs", type=int, default=1, help="cells at once on this machine (default: 1)")
+    add("--slurm", action="store_true", help="submit job arrays, as the Slurm.* bindings say")
+    add("--wait", action="store_true", help="with --slurm, stay until the jobs have ended")
+    add("--dry-run", action="store_true", help="check the cells and list their commands")
+
+    add = command(_status, "show each cell's state, progress, score and time left")
+    add("folder", type=_path, help="a sweep's or a run's")
+
+    add = command(_report, "compare methods: an HTML page, figures and summary.csv")
+    add("sources", nargs="+", metavar="SOURCE", help="PATH or NAME=PATH, of a folder or a file")
+    add("--out", type=_path, required=True, help="the folder to write to")
+    add("--games", default="", help="comma-separated (default: all)")
+    add("--score", choices=["final", "best"], default="final", help="of each run (default: final)")
+    add("--smooth", type=int, default=1, metavar="N", help="a running mean of N iterations")
+    add(
+        "--returns",
+        choices=["train", "eval"],
+        default="eval",
+        help="if a source has both (default: eval)",
+    )
+    add("--max-frames", type=float, metavar="N", help="cut every run there, such as 50e6")
+
+    override = "Policy.risk = @CVaR()"
+    add = command(_evaluate, "play seeded episodes with trained agents", override)
+    add("runs", nargs="+", metavar="RUN", help="run folders, shown side by side")
+    add("--episodes", type=int, default=30, help="default: 30")
+    add("--seed", type=int, default=0)
+    add("--alpha", type=float, default=0.1, help="the level of the scores' CVaR (default: 0.1)")
+    add("--calibration", action="store_true", help="compare predicted returns with real ones")
+    add("--plot", type=_path, metavar="FILE", help="calibrate, and draw the PIT histograms")
+    add("--json", nargs="?", const="-", metavar="FILE", help="print JSON, or also write it to FILE")
+
+    add = command(_watch, "render an episode beside each action's return density", override)
+    add("run", metavar="RUN")
+    add("--out", type=_path, required=True, help="a .mp4 or .gif file")
+    add("--steps", type=int, default=1000, help="at most (default: 1000)")
+    add("--seed", type=int, default=0)
+
+    add = command(_export, "write a policy as a TensorFlow SavedModel", override)
+    add("run", metavar="RUN")
+    add("--out", type=_path, required=True, help="the folder to write to")
+
+    for call, summary, example in [
+        (_fit, "fit particles to a mixture with each kernel", "FitTest.steps = 500"),
+        (_contraction, "measure how a Bellman step changes each metric", "Contraction.gamma = 0.5"),
+    ]:
+        add = command(call, summary, example)
+        add("--gin_files", action="append", default=[], metavar="FILE")
+        add(
+            "--out",
+            type=_path,
+            default=Path("runs", call.__name__[1:]),
+            help="default: %(default)s",
+        )
+    return parser

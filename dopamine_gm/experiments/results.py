@@ -1,0 +1,46 @@
+"""One run's learning curve, whatever it was read from."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass
+class Run:
+    method: str
+    game: str
+    seed: str
+    # At the end of each iteration: its count from the start, the frames so far, and its score.
+    iterations: np.ndarray
+    frames: np.ndarray | None
+    scores: np.ndarray
+    # What must agree for a fair comparison. 'returns' is 'train' or 'eval'.
+    protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # Runs that share a method's name but not this are not seeds of one method.
+    variant: str = ""
+    unfinished: bool = False
+    steps_per_second: float | None = None
+    head_size: int | None = None
+
+    def __post_init__(self) -> None:
+        self.keep(np.isfinite(self.scores))
+
+    def keep(self, mask: np.ndarray) -> None:
+        self.iterations, self.scores = self.iterations[mask], self.scores[mask]
+        if self.frames is not None:
+            self.frames = self.frames[mask]
+
+    def smoothed(self, window: int) -> np.ndarray:
+        """The mean of each score and the `window` - 1 before it, or as many as there are."""
+        window = min(window, len(self.scores))
+        sums = np.convolve(self.scores, np.ones(window))[: len(self.scores)]
+        return sums / np.minimum(np.arange(1, len(sums) + 1), window)
+
+
+def atari_run(
+    method: str, game: str, seed: int, scores: Any, iterations: Any = None, **more: Any
+) -> Run:
+    """A published curve. An iteration is a million frames; by default they count from 1."""
+    counts = np.arange(1, len(scores) + 1) if iterations is None else np.array(iterations)
+    return Run(method, game, str(seed), counts, counts * 1e6, np.array(scores, float), **more)

@@ -1,0 +1,62 @@
+"""Writes a policy as a TensorFlow SavedModel that needs nothing but TensorFlow."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+import dopamine_gm
+from dopamine_gm.errors import ConfigError
+from dopamine_gm.plugin import baselines
+from dopamine_gm.plugin.policy import Policy
+
+FORMAT_VERSION = 1
+DESCRIPTION = "policy.json"
+
+
+def write(policy: Policy, out: Path) -> None:
+    """The model maps stacked observations [B, *observation, stack] to a dict of tensors:
+    `action` [B], `action_values` [B, A], and the distribution's parameters [B, A, ...].
+    """
+    if out.exists() and not (out / DESCRIPTION).exists() and (out.is_file() or any(out.iterdir())):
+        raise ConfigError(
+            f"{out} holds something other than an exported policy. Choose another --out."
+        )
+    agent, model = policy.agent, tf.Module()
+    if isinstance(agent, baselines.Baseline):
+        returns_of, model.weights = agent.as_tensorflow()
+    else:
+        returns_of, model.weights = agent.returns, list(agent.learner.online.weights.values())
+
+    def predict(observations: tf.Tensor) -> dict[str, tf.Tensor]:
+        returns = returns_of(observations)
+        values = policy.ranking(returns)
+        return {"action": tf.argmax(values, -1), "action_values": values, **returns.parameters}
+
+    state = policy.state
+    signature = [tf.TensorSpec([None, *state.shape], state.dtype, "observations")]
+    model.__call__ = tf.function(predict, signature, autograph=False)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "dopamine_gm": dopamine_gm.__version__,
+        "method": policy.method,
+        "game": policy.environment.game,
+        "iteration": policy.iteration,
+        "observation_shape": state.shape[:-1],
+        "observation_dtype": np.dtype(state.dtype).name,
+        "stack_size": state.shape[-1],
+        "action_names": policy.action_names,
+    }
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(model, scratch, model.__call__, options)
+        Path(scratch, DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
+        out.mkdir(exist_ok=True)
+        for item in Path(scratch).iterdir():
+            if (out / item.name).is_dir():
+                shutil.rmtree(out / item.name)
+            item.replace(out / item.name)
