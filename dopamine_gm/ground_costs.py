@@ -59,17 +59,18 @@ def _fidelity(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     instead gives NaN wherever two eigenvalues are equal.
     """
     of_a = tf.linalg.eigh(tf.stop_gradient(a))
-    root, inverse_root = _power(*of_a, 0.5), _power(*of_a, -0.5)
+    root, inverse_root = _power(of_a, 0.5), _power(of_a, -0.5)
     of_product = tf.linalg.eigh(root @ tf.stop_gradient(b) @ root)
-    forward = inverse_root @ _power(*of_product, 0.5) @ inverse_root
-    backward = root @ _power(*of_product, -0.5) @ root
+    forward = inverse_root @ _power(of_product, 0.5) @ inverse_root
+    backward = root @ _power(of_product, -0.5) @ root
     stand_in = tf.reduce_sum(forward * a + backward * b, [-2, -1]) / 2
     value = tf.reduce_sum(numerics.safe_sqrt(of_product[0]), -1)
     return numerics.with_gradient_of(stand_in, value)
 
 
-def _power(eigenvalues: tf.Tensor, axes: tf.Tensor, exponent: float) -> tf.Tensor:
+def _power(decomposition: tuple[tf.Tensor, tf.Tensor], exponent: float) -> tf.Tensor:
     """A symmetric matrix's power, with eigenvalues lost in rounding raised to a floor."""
+    eigenvalues, axes = decomposition
     floor = 1e-16 * tf.reduce_max(eigenvalues, -1, keepdims=True) + numerics.TINY_VARIANCE
     powers = tf.maximum(eigenvalues, floor) ** exponent
     return tf.matmul(axes * powers[..., None, :], axes, transpose_b=True)

@@ -1,6 +1,7 @@
 """The network: convolutions, then dense layers, then one row of raw outputs for each action."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -35,7 +36,7 @@ class Torso:
                 "Torso.convolutions must be a list of (filters, size, stride), and "
                 "Torso.hidden_units a list of widths, such as [(16, 3, 1)] and [128]."
             ) from None
-        for number in (*sum(self.convolutions, ()), *self.hidden_units):
+        for number in itertools.chain(*self.convolutions, self.hidden_units):
             check_integer("Each size in Torso", number)
         check_number("Torso.input_scale", self.input_scale)
 

@@ -59,7 +59,7 @@ class FitTest:
         if self.target.batch_shape.rank or not np.all(self.target.stddevs > 0):
             raise ConfigError("FitTest's target must be one mixture, with stddevs above 0.")
         entries = self.kernels.values() if isinstance(self.kernels, dict) else ()
-        if not entries or any(np.shape(entry) != (2,) for entry in entries):
+        if not entries or any(not isinstance(e, tuple | list) or len(e) != 2 for e in entries):
             raise ConfigError("FitTest.kernels must be like {'RBF': (@RBF(), 0.01)}.")
         for kernel, learning_rate in entries:
             check_instance("Each kernel in FitTest.kernels", kernel, Kernel, "RBF")

@@ -63,7 +63,8 @@ def _best_partition(
     subsets = (np.arange(1, 2**count)[:, None] >> np.arange(count) & 1).astype(float)
     # A cluster costs its points' second moment, less |Σ w x|² / Σ w.
     explained = np.square(subsets @ (weights[..., None] * points)).sum(2) / (weights @ subsets.T)
-    return labels[_first_least(-sum(explained[:, block - 1] for block in blocks), spread)]
+    costs = np.negative(sum(explained[:, block - 1] for block in blocks))
+    return labels[_first_least(costs, spread)]
 
 
 @functools.cache

@@ -67,7 +67,8 @@ class MDP:
         outcome, component = np.nonzero(weights)
         states, actions, next_states = (index[outcome] for index in where)
         return cls(
-            *transitions.shape[:2],
+            transitions.shape[0],
+            transitions.shape[1],
             states,
             actions,
             transitions[where][outcome] * weights[outcome, component],

@@ -53,13 +53,15 @@ def project(
     shape = (*mixture.batch_shape, num_components)
     new_weights = np.take_along_axis(new_weights, order, 1).reshape(shape)
     new_points = np.take_along_axis(new_points, order[..., None], 1).reshape(*shape, -1)
-    if isinstance(mixture, GaussianMixture):
-        return GaussianMixture(new_weights, *np.moveaxis(new_points, -1, 0)).cast(mixture.dtype)
-    d = mixture.dimension
-    covariances = new_points[..., d:].reshape(*shape, d, d)
-    return MultivariateGaussianMixture(new_weights, new_points[..., :d], covariances).cast(
-        mixture.dtype
-    )
+    # A point holds the mean, and then the stddev or the covariance.
+    _, means, spreads = mixture.parameters.values()
+    event = means.shape[len(shape) :]
+    new_means, new_spreads = np.split(new_points, [event.num_elements()], -1)
+    return type(mixture)(
+        new_weights,
+        new_means.reshape(*shape, *event),
+        new_spreads.reshape(*shape, *spreads.shape[len(shape) :]),
+    ).cast(mixture.dtype)
 
 
 def as_points(mixture: M) -> tuple[np.ndarray, np.ndarray]:

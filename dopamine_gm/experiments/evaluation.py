@@ -81,7 +81,7 @@ def evaluate(
     for number in range(count):
         played.append(recorder.play(number))
         if calibrate:
-            forecasts.settle(np.dot(recorder.rewards, weights), np.array(recorder.terminals))
+            forecasts.settle(np.array(recorder.rewards).dot(weights), np.array(recorder.terminals))
 
     raw = np.array([episode.score for episode in played])
     scores = np.dot(raw, weights)

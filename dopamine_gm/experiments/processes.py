@@ -25,8 +25,8 @@ def start(cell: Cell, base_dir: Path, **popen: Any) -> subprocess.Popen[bytes]:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / EXIT_STATUS).unlink(missing_ok=True)
     with (folder / LOG).open("ab") as log:
-        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        return subprocess.Popen(cell.command(base_dir), **streams, **popen)
+        command = cell.command(base_dir)
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **popen)
 
 
 def record_exit(cell: Cell, base_dir: Path, status: int) -> None:

@@ -28,12 +28,14 @@ def contraction(study: Contraction, out: Path) -> str:
     with style.applied():
         figure = Figure((11, 4.2), layout="constrained")
         panels = figure.subplots(1, 2, sharey=True)
-        for axes, (title, statistic) in zip(
-            panels, {"Median": np.median, "Largest": np.max}.items(), strict=True
-        ):
+        for axes, title, percentile in zip(panels, ("Median", "Largest"), (50, 100), strict=True):
             for name, look in style.line_styles(ratios).items():
                 axes.semilogx(
-                    study.noises, statistic(ratios[name], axis=1), ".", label=name, **look
+                    study.noises,
+                    np.percentile(ratios[name], percentile, 1),
+                    ".",
+                    label=name,
+                    **look,
                 )
             axes.axhline(1, color="grey", linestyle="--", linewidth=1)
             axes.set(

@@ -15,7 +15,7 @@ import zstandard
 
 from dopamine_gm import run_folder
 from dopamine_gm.agents.state import Arrays
-from dopamine_gm.errors import RunError
+from dopamine_gm.errors import ConfigError, RunError
 
 # The newest, and one to fall back on.
 KEPT = 2
@@ -57,7 +57,7 @@ class Checkpoint:
         if stored and out is None:
             out = np.empty(stored["shape"], stored["dtype"])
         if out is None or stored != _describe(out):
-            raise RunError(
+            raise ConfigError(
                 f"{self.path} has no {name} that fits this agent. Use the run's own config.gin."
             )
         with self._archive.open(f"{name}.zst") as member:

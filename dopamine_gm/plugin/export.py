@@ -3,12 +3,14 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 import dopamine_gm
+from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.plugin import baselines
 from dopamine_gm.plugin.policy import Policy
@@ -26,6 +28,7 @@ def write(policy: Policy, out: Path) -> None:
             f"{out} holds something other than an exported policy. Choose another --out."
         )
     agent, model = policy.agent, tf.Module()
+    returns_of: Callable[[tf.Tensor], Distribution]
     if isinstance(agent, baselines.Baseline):
         returns_of, model.weights = agent.as_tensorflow()
     else:

@@ -42,6 +42,6 @@ class StopSignals:
 
     def _announce(self, number: int) -> int:
         # Not print, which a signal may have interrupted. A terminal's line holds the bar.
-        start = "\n" if os.isatty(2) else ""
+        start = "\n" if os.isatty(1) else ""
         os.write(2, f"{start}Stopped by {signal.Signals(number).name}. {self._advice}\n".encode())
         return 128 + number

@@ -162,8 +162,7 @@ def read_long_form(table: Table, notes: list[str]) -> list[Run]:
     runs = []
     for (*_, seed), rows in by_run.items():
         order = [rows[iteration] for iteration in sorted(rows)]
+        method, game, _ = names[min(order)]
         frames = columns["frames"][order] if "frames" in columns else None
-        runs.append(
-            Run(*names[min(order)][:2], seed, counts[order], frames, scores[order], variant="csv")
-        )
+        runs.append(Run(method, game, seed, counts[order], frames, scores[order], variant="csv"))
     return runs

@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# Installs dopamine-gm into .venv on first use, then runs it. It works from any directory.
+set -euo pipefail
+
+usage="Usage: ./run.sh [COMMAND]
+  (none)        train on CartPole and Atari for about 5 minutes, and write a report
+  train ARGS    Dopamine's train command: --base_dir D --gin_files F [--gin_bindings B]
+  test [ARGS]   the tests; ARGS go to pytest
+  setup         only install
+  sweep, status, report, evaluate, watch, export, fit, contraction: as dopamine-gm
+Set PYTHON to choose the interpreter, and GPU=1 to install the CUDA builds."
+
+root=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+venv=$root/.venv
+python=$venv/bin/python
+export TF_CPP_MIN_LOG_LEVEL=${TF_CPP_MIN_LOG_LEVEL:-3}
+
+fail() {
+  echo "Error: $*" >&2
+  exit 1
+}
+
+find_python() {
+  local candidates=(python3 python3.11 python3.12 python3.13) candidate
+  [[ -z ${PYTHON:-} ]] || candidates=("$PYTHON")
+  for candidate in "${candidates[@]}"; do
+    if "$candidate" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  fail "dopamine-gm needs Python 3.11, 3.12 or 3.13, and ${candidates[0]} is not one of them." \
+    "Install one (with apt, conda or pyenv) and run PYTHON=/path/to/python3.11 ./run.sh"
+}
+
+install() {
+  local stamp extras=dev,multi-objective interpreter
+  if [[ -n ${GPU:-} ]] || grep -qs ',gpu ' "$venv/.installed"; then
+    extras+=,gpu
+  fi
+  stamp="$root $extras $(cat "$root/setup.py" "$root/constraints.txt" | cksum)"
+  if [[ -x $python && $(cat "$venv/.installed" 2>/dev/null) == "$stamp" ]]; then
+    return
+  fi
+
+  if ! "$python" -m pip --version >/dev/null 2>&1; then
+    interpreter=$(find_python)
+    "$interpreter" -m venv --clear "$venv" ||
+      fail "could not make $venv. On Debian or Ubuntu, run: apt install python3-venv"
+  fi
+  echo "Installing into $venv. This takes a few minutes." >&2
+  local pip=("$python" -m pip install --disable-pip-version-check -c "$root/constraints.txt")
+  {
+    "${pip[@]}" -e "${root}[$extras]" &&
+      # Each of these shares a folder with one of Dopamine's requirements, and must be on top:
+      # OpenCV without libGL, which servers lack, and the pygame that MO-Gymnasium asks for.
+      "${pip[@]}" --force-reinstall --no-deps opencv-python-headless pygame-ce
+  } >"$venv/install.log" 2>&1 || {
+    tail -n 20 "$venv/install.log" >&2
+    fail "the install failed. The whole log is $venv/install.log"
+  }
+  echo "$stamp" >"$venv/.installed"
+}
+
+# Drops the notices that TensorFlow and Gym print on import, before any of our code runs.
+without_notices() {
+  trap '' INT TERM
+  grep --line-buffered -vE 'oneDNN custom operations|absl::InitializeLog|^Gym has been unmaintained|^Please upgrade to Gymnasium|^See the migration guide|disable_resource_variables|^Instructions for updating:$|^non-resource variables' >&2 || true
+}
+
+start() {
+  exec "$python" -m "$@" 2> >(without_notices)
+}
+
+demo() {
+  local out=$root/runs/demo
+  echo "== GM-DQN, MMDQN and Dopamine's QR-DQN on CartPole, two seeds each"
+  (start dopamine_gm sweep gin_configs/sweeps/demo.gin --base_dir "$out/cartpole" --jobs 2)
+  printf '\n== GM-DQN on Atari Asterix: a short run, too short to learn the game\n'
+  (start dopamine.discrete_domains.train --base_dir "$out/asterix" \
+    --gin_files gin_configs/atari/gm_dqn.gin \
+    --gin_bindings 'replay_capacity = 10000' \
+    --gin_bindings 'min_replay_history = 1000' \
+    --gin_bindings 'Runner.num_iterations = 2' \
+    --gin_bindings 'Runner.training_steps = 3000' \
+    --gin_bindings 'Runner.evaluation_steps = 500')
+  printf '\n== Report on CartPole, where 200 is the most possible\n'
+  (start dopamine_gm report "$out/cartpole" --out "$out/report" --score best)
+  echo "The runs are in $out"
+}
+
+command=${1:-}
+case $command in
+  -h | --help | help) echo "$usage" ;;
+  '') install; demo ;;
+  setup) install; echo "Ready. For the dopamine-gm command, run: source $venv/bin/activate" ;;
+  train) install; start dopamine.discrete_domains.train "${@:2}" ;;
+  test) install; cd "$root"; exec "$python" -m pytest -n 2 --dist worksteal "${@:2}" ;;
+  sweep | status | report | evaluate | watch | export | fit | contraction)
+    install; start dopamine_gm "$@"
+    ;;
+  *) fail "there is no command '$command'."$'\n'"$usage" ;;
+esac
