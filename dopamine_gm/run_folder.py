@@ -13,6 +13,8 @@ import filelock
 from dopamine_gm.errors import ConfigError, RunError
 
 FORMAT_VERSION = 1
+# Long enough to outlast another process that only looks at the lock.
+LOCK_WAIT = 0.5
 
 
 def check_version(stored: dict[str, Any], path: Path, known: int = FORMAT_VERSION) -> None:
@@ -54,8 +56,7 @@ def busy(folder: Path) -> RunError:
 @contextlib.contextmanager
 def only_writer(lock_file: Path) -> Iterator[None]:
     """Holds a lock that the operating system releases when the process dies."""
-    # The short wait outlasts a reader's glance through `is_locked`.
-    lock = filelock.FileLock(lock_file, timeout=0.5)
+    lock = filelock.FileLock(lock_file, timeout=LOCK_WAIT, poll_interval=0.005)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -78,12 +79,12 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.lock = self.path / ".lock"
 
-    def is_locked(self) -> bool:
+    def is_locked(self, wait: float = 0.02) -> bool:
         """Whether a live process is training here."""
         if not os.access(self.lock, os.W_OK):
             return False
         try:
-            with filelock.FileLock(self.lock, blocking=False):
+            with filelock.FileLock(self.lock, timeout=wait, poll_interval=0.005):
                 return False
         except filelock.Timeout:
             return True

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -33,7 +34,7 @@ def evaluate_policy(
     *,
     initial: AnyMixture | None = None,
     tolerance: float = 1e-10,
-    max_iterations: int = 5000,
+    max_iterations: int | None = None,
     restarts: int = 4,
     seed: int = 0,
 ) -> PolicyEvaluation:
@@ -41,14 +42,17 @@ def evaluate_policy(
 
     The projection can expand distances, so the iteration may cycle, and its end may depend on
     `initial` (docs/departures.md). The means always converge. `tolerance` is relative to the
-    largest mean or spread.
+    largest mean or spread. `max_iterations` is by default twice what the means need to reach it.
     """
-    check_number("tolerance", tolerance)
-    check_integer("max_iterations", max_iterations)
+    check_number("tolerance", tolerance, 0, 1)
     bellman = BellmanOperator(mdp, policy, gamma)
     returns: Any = mdp.zero_returns() if initial is None else initial
     # A step of d leaves up to d / (1 - gamma) to go; rounding sets a floor.
     settled = max(tolerance * (1 - gamma), min(tolerance, 1e-13))
+    if max_iterations is None:
+        for_means = math.log(settled) / math.log(max(gamma, 0.5)) if gamma < 1 else math.inf
+        max_iterations = int(min(2 * for_means + MAX_PERIOD, 100_000))
+    check_integer("max_iterations", max_iterations)
     recent: collections.deque[np.ndarray] = collections.deque(maxlen=MAX_PERIOD)
     for iteration in range(1, max_iterations + 1):
         returns = projection.project(

@@ -55,7 +55,7 @@ class ResumableRunner:
         check_flag("ResumableRunner.deterministic_ops", deterministic_ops)
         self.seed = seed
         self.folder = run_folder.RunFolder(base_dir)
-        if self.folder.is_locked():
+        if self.folder.is_locked(run_folder.LOCK_WAIT):
             # Before the memory check, which the other process's replay could make fail.
             raise run_folder.busy(self.folder.path)
         if deterministic_ops:

@@ -1,0 +1,76 @@
+"""The manual's Python and gin examples run, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+from dopamine_gm import settings
+from dopamine_gm.experiments import grid, preflight
+from tests import runs
+
+PAGES = [runs.ROOT / "README.md", *sorted((runs.ROOT / "docs").glob("*.md"))]
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (runs.ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_python_examples(page, capsys):
+    for code in examples(page, "python"):
+        exec(code, {})
+    assert "tf.Tensor" in capsys.readouterr().out
+
+
+def test_the_readmes_training_example_and_loading_its_policy(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (command,) = [text for text in examples("README.md", "sh") if "run.sh train" in text]
+    folder, name = re.findall(r"--(?:base_dir|gin_files) (\S+)", command)
+    runs.run(folder, name, [*re.findall(r'--gin_bindings "(.*)"', command), *runs.TINY])
+    exec(*examples("docs/trained-agents.md", "python"), {})
+    printed = capsys.readouterr().out
+    assert "GM-DQN (MixtureWasserstein) on Qbert" in printed
+    assert "'NOOP'" in printed
+
+
+def test_the_configuration_example(tmp_path):
+    (tmp_path / "mine.gin").write_text(*examples("docs/configuration.md", "gin"))
+    runner = runs.build(tmp_path / "run", tmp_path / "mine.gin")
+    assert (runner.environment.game, runner.seed, runner.agent.risk.alpha) == ("Seaquest", 3, 0.05)
+
+
+def test_the_sweep_example(tmp_path):
+    settings.parse([], examples("docs/sweeps.md", "gin"))
+    answer = preflight._inspect(grid.Sweep().cells(), tmp_path, 1)
+    assert answer == {"num_iterations": {"QR-DQN": 10, "GM-DQN (MW2)": 10}}
+
+
+def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypatch):
+    (code,), (config,) = (examples("docs/metrics.md", language) for language in ("python", "gin"))
+    assert len(code.splitlines()) < 20
+    (tmp_path / "my_kernel.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    for agent in ("gm_dqn", "mmdqn"):
+        (tmp_path / "mine.gin").write_text(config.replace("gm_dqn", agent))
+        chain = [
+            "game = 'dopamine_gm/Chain-v0'",
+            "Runner.num_iterations = 1",
+            "epsilon_train = 1.0",
+        ]
+        chain += [
+            "update_horizon = 1",
+            "Runner.training_steps = 2000",
+            "Runner.evaluation_steps = 9",
+        ]
+        runner = runs.run(tmp_path / agent, tmp_path / "mine.gin", chain)
+        assert runner.agent.metric.kernel.width == 10
+        assert runner.history.scores[-1]["eval_return"] == 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
