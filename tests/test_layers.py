@@ -24,7 +24,7 @@ def imports(path):
             yield from ((prefix + alias.name).split(".") for alias in node.names)
 
 
-@pytest.mark.parametrize("name", HEIGHT)
+@pytest.mark.parametrize("name", sorted(HEIGHT))
 def test_imports_point_down(name):
     paths = [*PACKAGE.glob(f"{name}.py"), *PACKAGE.glob(f"{name}/**/*.py")]
     assert paths
