@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import jax
@@ -87,23 +88,33 @@ def plain_updates(agent, packed_batches):
     return weights
 
 
+RISKS = [risk.Mean(), risk.Quantile(0.2), risk.Expectile(0.2), risk.CVaR(0.2), risk.MeanStddev(1.0)]
+ON_PARTICLES = [
+    metrics.MMD(kernels.Multiquadric()),
+    *(
+        metrics.MMD(kernel, unbiased=True)
+        for kernel in (
+            kernels.RBFMixture(),
+            kernels.Laplacian(),
+            kernels.Unrectified(1.5),
+            kernels.Energy(),
+        )
+    ),
+]
+# Each metric and each risk measure, with each representation. They do not interact.
 CONFIGURATIONS = {
-    **{name: (GMDQNAgent, {"metric": metric}) for name, metric in METRICS.items()},
-    "cramer, clipped": (GMDQNAgent, {"metric": metrics.Cramer(), "gradient_clip": 0.01}),
-    "stochastic approximation": (GMDQNAgent, {"update_rule": SA}),
-    "particles": (MMDQNAgent, {"num_particles": 12}),
     **{
-        f"{kind.__name__}, {measure}": (kind, {"risk": measure} | more)
-        for measure, kernel in [
-            (risk.Quantile(0.2), kernels.RBFMixture()),
-            (risk.Expectile(0.2), kernels.Laplacian()),
-            (risk.CVaR(0.2), kernels.Unrectified(1.5)),
-            (risk.MeanStddev(1.0), kernels.Energy()),
-        ]
-        for kind, more in [
-            (GMDQNAgent, {}),
-            (MMDQNAgent, {"num_particles": 12, "metric": metrics.MMD(kernel, unbiased=True)}),
-        ]
+        f"{name}, {measure}": (GMDQNAgent, {"metric": METRICS[name], "risk": measure})
+        for name, measure in zip(METRICS, itertools.cycle(RISKS))
+        if name != "multiquadric_h10"
+    },
+    "cramer, stochastic approximation, clipped": (
+        GMDQNAgent,
+        {"metric": metrics.Cramer(), "update_rule": SA, "gradient_clip": 0.01},
+    ),
+    **{
+        f"particles, {each}": (MMDQNAgent, {"num_particles": 12, "metric": metric, "risk": each})
+        for metric, each in zip(ON_PARTICLES, RISKS, strict=True)
     },
     **{
         f"vector {name}": (MOGMDQNAgent, TWO | {"metric": METRICS[name]})

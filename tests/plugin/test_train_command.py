@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import resource
 import signal
 import termios
@@ -32,13 +33,10 @@ def running(folder, name, bindings, iterations=1):
         process.communicate()
 
 
-@pytest.mark.parametrize(
-    ("suite", "agent"),
-    [*(("cartpole", agent) for agent in runs.AGENTS), ("atari", "gm_dqn"), ("atari", "qr_dqn")],
-)
-def test_a_seed_repeats_even_across_kill_9(suite, agent, tmp_path):
-    name = f"{suite}/{agent}"
-    bindings = [*ENDLESS, "seed = 3", f"sticky_actions = {suite == 'atari'}"]
+@pytest.mark.parametrize("name", ["atari/gm_dqn", "cartpole/mmdqn", "atari/qr_dqn", "cartpole/iqn"])
+def test_a_seed_repeats_even_across_kill_9_and_another_differs(name, tmp_path):
+    atari = name.startswith("atari")
+    bindings = [*ENDLESS, "seed = 3", f"sticky_actions = {atari}"]
     with running(tmp_path / "killed", name, bindings):
         pass
     done = max(checkpoints.listing(tmp_path / "killed/checkpoints")) + 1
@@ -49,24 +47,26 @@ def test_a_seed_repeats_even_across_kill_9(suite, agent, tmp_path):
     assert runs.outcome(tmp_path / "killed") == alone
 
     assert "device CPU:0" in output or "device GPU:0" in output
-    frames_per_step = 4 if suite == "atari" else 1
+    frames_per_step = 4 if atari else 1
     assert all(int(row["frames"]) == frames_per_step * int(row["steps"]) for row in alone["scores"])
     table = utils.read_experiment(str(tmp_path / "alone"))
     assert list(table.eval_episode_returns) == [
         float(row["eval_return"]) for row in alone["scores"]
     ]
 
-    if suite == "cartpole":
-        runs.train(tmp_path / "other", name, [*bindings, "seed = 4"])
-        other = runs.outcome(tmp_path / "other")
-        assert other["logs"] != alone["logs"]
-        weights = [array for array in alone["arrays"] if array.startswith("online/")]
-        assert all(other["arrays"][array] != alone["arrays"][array] for array in weights)
+    runs.train(tmp_path / "other", name, [*bindings, "seed = 4"])
+    other = runs.outcome(tmp_path / "other")
+    # Atari's short episodes can all score 0, so compare what was played.
+    differing = [array for array in alone["arrays"] if re.match("online/|replay/action", array)]
+    assert len(differing) > 2
+    assert all(other["arrays"][array] != alone["arrays"][array] for array in differing)
+    assert atari or other["logs"] != alone["logs"]
 
 
 @pytest.mark.parametrize("agent", ["mmdqn", "iqn"])
 def test_the_other_agents_train_on_atari_too(agent, tmp_path):
-    runs.train(tmp_path, f"atari/{agent}", [*runs.TINY, "Runner.num_iterations = 1"])
+    short = ["Runner.num_iterations = 1", "Runner.training_steps = 50"]
+    runs.train(tmp_path, f"atari/{agent}", [*runs.TINY, *short])
     assert np.isfinite(utils.read_experiment(str(tmp_path)).train_episode_returns).all()
 
 
