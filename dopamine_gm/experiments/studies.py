@@ -37,6 +37,9 @@ def contraction(study: Contraction, out: Path) -> str:
                     label=name,
                     **look,
                 )
+            # A logarithmic axis labels itself in mathtext, which our style turns off.
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter("")
             axes.axhline(1, color="grey", linestyle="--", linewidth=1)
             axes.set(
                 title=f"{title} of {study.cases} cases, γ = {study.gamma}",

@@ -4,10 +4,24 @@ import csv
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from scipy import stats
 
 from dopamine_gm import cli
 from dopamine_gm.analysis.fit import anderson_darling_p_value
+
+
+@pytest.fixture
+def saved_figures(monkeypatch):
+    figures, save = [], Figure.savefig
+
+    def keep(figure, *args, **kwargs):
+        figures.append(figure)
+        save(figure, *args, **kwargs)
+
+    monkeypatch.setattr(Figure, "savefig", keep)
+    return figures
 
 
 def rows(path):
@@ -51,7 +65,7 @@ def test_target_kernel_and_optimizer_come_from_gin(tmp_path):
     assert np.median([float(row["p_value"]) for row in rows(tmp_path / "fit.csv")]) > 0.05
 
 
-def test_contraction_factors(tmp_path):
+def test_contraction_factors(tmp_path, saved_figures):
     assert (
         cli.main(["contraction", f"--out={tmp_path}", "--gin_bindings=Contraction.cases = 50"]) == 0
     )
@@ -68,3 +82,4 @@ def test_contraction_factors(tmp_path):
     assert max(largest["Multiquadric"]) < 0.9
     assert largest["Jensen-Tsallis (w = 1)"][-1] < 1 < largest["RBF"][0]
     assert (tmp_path / "contraction.png").exists()
+    assert {"0.001", "0.1", "1"} < {text.get_text() for text in saved_figures[0].findobj(Text)}

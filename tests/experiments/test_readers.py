@@ -77,6 +77,11 @@ def test_a_csv_that_cannot_be_read_names_the_cause(text, message, tmp_path):
         read(saved(tmp_path, text))
 
 
+def test_an_accent_typed_in_two_ways_is_one_name(tmp_path):
+    text = CLEAN.replace("A,", "Crame\u0301r,", 1).replace("A,", "Cram\u00e9r,")
+    assert curves(read(saved(tmp_path, text)))[0] == ("Cram\u00e9r", "Pong", [-20.5, 1234.25])
+
+
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_both_dopamine_orders_give_five_runs(interleaved, tmp_path):
     cells = [(run, iteration) for run in range(5) for iteration in range(3)]

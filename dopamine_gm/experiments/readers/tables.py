@@ -5,6 +5,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -74,7 +75,7 @@ class Table:
         cells = self._cells(column)
         if "" in cells:
             raise self.error(cells.index(""), f"the {column} is empty. Fill it in on every row")
-        return [re.sub(r"^'(?=[=+@-])", "", cell) for cell in cells]
+        return [re.sub(r"^'(?=[=+@-])", "", unicodedata.normalize("NFC", cell)) for cell in cells]
 
     def numbers(self, column: str) -> np.ndarray:
         """NaN where missing. The whole column decides between a decimal point and comma."""
