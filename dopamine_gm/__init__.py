@@ -24,6 +24,10 @@ def load_policy(
 
     # Before the slow imports, so that a wrong path is refused at once.
     RunFolder(run).require_checkpoint()
-    from dopamine_gm.plugin import policy
+    import gin
+
+    # Importing registers configurables, which gin forbids once the caller has parsed a file.
+    with gin.unlock_config():
+        from dopamine_gm.plugin import policy
 
     return policy.load(run, weights, gin_bindings)

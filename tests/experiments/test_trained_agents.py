@@ -139,6 +139,20 @@ def test_load_policy_keeps_the_callers_gin_and_checks_its_input(trained):
         dopamine_gm.load_policy(folder, gin_bindings=["GMDQNAgent.num_components = 2"])
 
 
+AFTER_A_GIN_FILE = """
+import sys, gin, dopamine_gm
+gin.parse_config_files_and_bindings([], ['mine = 7'])
+policy = dopamine_gm.load_policy(sys.argv[1])
+assert policy.act(policy.environment.reset()) in policy.environment.action_space
+assert gin.config_is_locked() and gin.query_parameter('%mine') == 7
+"""
+
+
+def test_load_policy_works_in_a_program_that_has_locked_its_gin(trained):
+    folder, _ = trained("cartpole/gm_dqn")
+    subprocess.run([sys.executable, "-c", AFTER_A_GIN_FILE, folder], check=True)
+
+
 USE_EXPORTS = """
 import pathlib, sys
 import numpy as np, tensorflow as tf
