@@ -62,10 +62,10 @@ install() {
   echo "$stamp" >"$venv/.installed"
 }
 
-# Drops the notices that TensorFlow and Gym print on import, before any of our code runs.
+# Drops the notices that TensorFlow, Gym and gin print before any of our code runs.
 without_notices() {
   trap '' INT TERM
-  grep --line-buffered -vE 'oneDNN custom operations|absl::InitializeLog|^Gym has been unmaintained|^Please upgrade to Gymnasium|^See the migration guide|disable_resource_variables|^Instructions for updating:$|^non-resource variables' >&2 || true
+  grep --line-buffered -vE 'oneDNN custom operations|absl::InitializeLog|^Gym has been unmaintained|^Please upgrade to Gymnasium|^See the migration guide|disable_resource_variables|^Instructions for updating:$|^non-resource variables| resource_reader\.py:' >&2 || true
 }
 
 start() {
