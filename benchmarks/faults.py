@@ -8,6 +8,7 @@ Runs are short ones on Asterix with sticky actions. Every other kill is aimed in
 import argparse
 import random
 import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -33,19 +34,24 @@ def saving(folder: Path, since: float) -> bool:
         return False
 
 
-def kill_once(folder: Path, name: str, aim_at_save: bool, rng: random.Random) -> str:
-    """Starts or resumes the run, kills it, and says what it was doing."""
-    started = time.time()
+def start(folder: Path, name: str) -> subprocess.Popen:
+    """Starts or resumes the run, and returns once it has taken the folder."""
     process = runs.start(folder, name, with_length(ITERATIONS))
-    if aim_at_save:
+    while process.poll() is None and not RunFolder(folder).is_locked():
+        time.sleep(0.01)
+    return process
+
+
+def kill_once(folder: Path, name: str, within: float | None, rng: random.Random) -> str:
+    """Kills the run `within` so many seconds, or else in a save, and says what it was doing."""
+    started = time.time()
+    process = start(folder, name)
+    if within is None:
         while process.poll() is None and not saving(folder, started):
             time.sleep(0.002)
         time.sleep(rng.uniform(0, 0.15))
     else:
-        # From the moment it takes the folder: loading, recording, training and saving.
-        while process.poll() is None and not RunFolder(folder).is_locked():
-            time.sleep(0.01)
-        time.sleep(rng.uniform(0, 3))
+        time.sleep(rng.uniform(0, within))
     ended = process.poll()
     process.kill()
     output, _ = process.communicate()
@@ -63,7 +69,10 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         alone, folder = Path(scratch, "alone"), Path(scratch, "faulty")
-        runs.train(alone, name, with_length(ITERATIONS))
+        process, began = start(alone, name), time.monotonic()
+        process.communicate()
+        # Kills then fall in loading and in every iteration, and each run takes several.
+        within = 0.6 * (time.monotonic() - began)
         expected = runs.outcome(alone)
 
         def finishes_the_same() -> bool:
@@ -75,8 +84,10 @@ def main() -> None:
         kills: Counter[str] = Counter()
         results = []
         while kills.total() < options.kills:
-            moment = kill_once(folder, name, kills.total() % 2 == 1, rng)
-            kills.update([moment] if moment != "finished" else [])
+            moment = kill_once(folder, name, None if kills.total() % 2 else within, rng)
+            if moment != "finished":
+                kills[moment] += 1
+                print(f"killed {moment}, with {len(RunFolder(folder).read_scores())} scores saved")
             if moment == "finished" or kills.total() == options.kills:
                 results.append(finishes_the_same())
         print(
