@@ -2,6 +2,7 @@
 
 import re
 
+import pandas as pd
 import pytest
 
 from dopamine_gm import settings
@@ -65,6 +66,15 @@ def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypat
         runner = runs.run(tmp_path / agent, tmp_path / "mine.gin", chain)
         assert runner.agent.metric.kernel.width == 10
         assert runner.history.scores[-1]["eval_return"] == 1
+
+
+def test_the_results_table_gives_every_final_score_in_the_csv():
+    scores = pd.read_csv(runs.ROOT / "docs/results.csv").sort_values("seed")
+    final = scores[scores.game.str.startswith("MinAtar/") & (scores.iteration == 10)]
+    cells = final.groupby(["method", "game"]).score.agg(lambda s: ", ".join(s.map("{:.1f}".format)))
+    rows = {f"| {method} | {' | '.join(row)} |" for method, row in cells.unstack().iterrows()}
+    page = (runs.ROOT / "docs/results.md").read_text()
+    assert set(re.findall(r"^\|.* [\d.]+ \|$", page, re.MULTILINE)) == rows
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
