@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Parallel workers share out the cores: their thread pools would otherwise fight over all of them.
@@ -23,6 +24,8 @@ def less_waiting(tmp_path_factory):
     # The train commands that tests start would each compile the same bundled agents again.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("jax"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    startup = str(Path(__file__).parent / "fixtures/startup")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), startup]))
     # Tracing sets off many collections, each of which would walk through all of TensorFlow.
     gc.freeze()
 
