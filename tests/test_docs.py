@@ -2,11 +2,10 @@
 
 import re
 
-import pandas as pd
 import pytest
 
 from dopamine_gm import settings
-from dopamine_gm.experiments import grid, preflight
+from dopamine_gm.experiments import grid, preflight, readers
 from tests import runs
 
 PAGES = [runs.ROOT / "README.md", *sorted((runs.ROOT / "docs").glob("*.md"))]
@@ -69,10 +68,15 @@ def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypat
 
 
 def test_the_results_table_gives_every_final_score_in_the_csv():
-    scores = pd.read_csv(runs.ROOT / "docs/results.csv").sort_values("seed")
-    final = scores[scores.game.str.startswith("MinAtar/") & (scores.iteration == 10)]
-    cells = final.groupby(["method", "game"]).score.agg(lambda s: ", ".join(s.map("{:.1f}".format)))
-    rows = {f"| {method} | {' | '.join(row)} |" for method, row in cells.unstack().iterrows()}
+    finals = {}
+    curves = readers.read_sources([str(runs.ROOT / "docs/results.csv")], "eval", [])
+    for run in sorted(curves, key=lambda run: (run.game, run.seed)):
+        assert run.iterations[-1] == 10
+        finals.setdefault(run.method, {}).setdefault(run.game, []).append(f"{run.scores[-1]:.1f}")
+    rows = {
+        f"| {method} | {' | '.join(map(', '.join, games.values()))} |"
+        for method, games in finals.items()
+    }
     page = (runs.ROOT / "docs/results.md").read_text()
     assert set(re.findall(r"^\|.* [\d.]+ \|$", page, re.MULTILINE)) == rows
 
