@@ -20,11 +20,17 @@ def warn(line: str) -> None:
 
 
 class Progress:
-    """Counts training steps. The time left allows for evaluation once some has been seen."""
+    """Counts training steps. The time left allows for evaluation once some has been seen.
 
-    def __init__(self, first_iteration: int, iterations: int, steps_each: int) -> None:
+    It leaves out the first `warm_up` steps, which do not learn and so are many times as fast.
+    """
+
+    def __init__(
+        self, first_iteration: int, iterations: int, steps_each: int, warm_up: int = 0
+    ) -> None:
         self._iterations, self._steps_each = iterations, steps_each
-        self._first_step = self._position = first_iteration * steps_each
+        self._position = first_iteration * steps_each
+        self._first_timed_step = max(self._position, warm_up)
         self._started = time.monotonic()
         self._recent: collections.deque[float] = collections.deque(maxlen=20)
         self._bar = None
@@ -47,6 +53,8 @@ class Progress:
         self._steps += 1
         if self._phase == "train":
             self._position = self._iteration * self._steps_each + min(self._steps, self._steps_each)
+        if self._position <= self._first_timed_step:
+            self._started = time.monotonic()
         waited = time.monotonic() - self._shown_at
         if waited < (_PLAIN_LINE_SECONDS if self._bar is None else 0.5):
             return
@@ -54,7 +62,7 @@ class Progress:
         status = (
             f"iteration {self._iteration + 1}/{self._iterations} {self._phase}, "
             f"{(self._steps - self._steps_shown) / waited:,.0f} steps/s, return {recent}, "
-            f"{self._time_left()} left"
+            f"{self._time_left()}"
         )
         self._steps_shown, self._shown_at = self._steps, time.monotonic()
         if self._bar is None:
@@ -74,7 +82,7 @@ class Progress:
         say(
             f"iteration {row['iteration'] + 1}/{self._iterations}: {row['steps']:,} steps{frames}, "
             f"train return {row['train_return']:,.1f}{evaluation}, "
-            f"{row['steps_per_second']:,.0f} steps/s, {self._time_left()} left"
+            f"{row['steps_per_second']:,.0f} steps/s, {self._time_left()}"
         )
 
     def close(self) -> None:
@@ -82,5 +90,8 @@ class Progress:
             self._bar.close()
 
     def _time_left(self) -> str:
-        pace = (time.monotonic() - self._started) / max(self._position - self._first_step, 1)
-        return tqdm.format_interval(pace * (self._iterations * self._steps_each - self._position))
+        if self._position <= self._first_timed_step:
+            return "filling the replay"
+        pace = (time.monotonic() - self._started) / (self._position - self._first_timed_step)
+        steps = self._iterations * self._steps_each - self._position
+        return f"{tqdm.format_interval(pace * steps)} left"

@@ -163,7 +163,9 @@ class ResumableRunner:
             f"{self.environment.game}, seed {self.seed}, device {self.agent.device}: iterations "
             f"{first + 1} to {last}, of {self.settings.training_steps:,} steps each."
         )
-        self._progress = console.Progress(first, last, self.settings.training_steps)
+        self._progress = console.Progress(
+            first, last, self.settings.training_steps, self.agent.min_replay_history
+        )
         writer = tf.summary.create_file_writer(str(self.folder.path))
         self.agent.summary_writer = writer
         with contextlib.closing(self._progress), contextlib.closing(writer):
