@@ -1,6 +1,7 @@
 """Plays seeded episodes with a trained policy, and sums up its scores and its calibration."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -188,15 +189,19 @@ def describe(results: Sequence[dict[str, Any]]) -> str:
 
 def plot_calibration(results: Sequence[dict[str, Any]], path: Path) -> None:
     with style.applied():
-        figure = Figure((max(5, 3.6 * len(results)), 3.4), layout="constrained")
-        panels = figure.subplots(1, len(results), sharey=True, squeeze=False)[0]
+        columns = min(len(results), 4)
+        rows = math.ceil(len(results) / columns)
+        figure = Figure((max(5, 3 * columns), 0.6 + 2.4 * rows), layout="constrained")
         colours = style.line_styles(dict.fromkeys(result["method"] for result in results))
-        for axes, result in zip(panels, results, strict=True):
+        top = max(max(result["calibration"]["pit_histogram"]) for result in results)
+        for index, result in enumerate(results, 1):
+            axes = figure.add_subplot(rows, columns, index)
             shares = result["calibration"]["pit_histogram"]
             edges = np.linspace(0, 1, len(shares) + 1)
             axes.stairs(shares, edges, fill=True, color=colours[result["method"]]["color"])
             axes.axhline(1 / len(shares), color="black", linestyle="--", linewidth=1)
-            axes.set(title=result["method"], xlabel="predicted cdf at the outcome")
-        panels[0].set_ylabel("share of states")
+            axes.set(title=result["method"], ylim=(0, 1.05 * top))
+        figure.supxlabel("predicted cdf at the outcome", size=10)
+        figure.supylabel("share of states", size=10)
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, dpi=130)
