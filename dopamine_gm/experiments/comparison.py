@@ -13,18 +13,11 @@ from dopamine_gm.errors import ConfigError, check_choice, check_integer, suggest
 from dopamine_gm.experiments import aggregates, atari_scores
 from dopamine_gm.experiments.aggregates import Estimate
 from dopamine_gm.experiments.readers.folders import UNKNOWN_GAME
-from dopamine_gm.experiments.results import Run
+from dopamine_gm.experiments.results import PROTOCOL, Run
 
 MAX_METHODS = 32
 MAX_GAMES = 200
 STATISTICS = {"iqm": aggregates.iqm, "median": aggregates.median, "mean": aggregates.mean}
-_PROTOCOL = {
-    "returns": "Returns",
-    "sticky_actions": "Sticky actions",
-    "max_noops": "No-op starts",
-    "terminal_on_life_loss": "Life loss as an end",
-    "preference": "Preferences",
-}
 
 
 @dataclasses.dataclass
@@ -166,7 +159,7 @@ class Comparison:
         return "min-max normalised score", anchors
 
     def _note_protocols(self, runs: list[Run]) -> None:
-        for setting, title in _PROTOCOL.items():
+        for setting, title in PROTOCOL.items():
             methods = collections.defaultdict(list)
             for run in runs:
                 methods[str(run.protocol.get(setting, "not stated"))].append(run.method)

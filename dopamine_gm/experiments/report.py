@@ -1,7 +1,7 @@
 """Writes a comparison as one HTML page, its figures, and CSV files."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,15 @@ import jinja2
 
 from dopamine_gm.experiments import plots, readers, style, text_table
 from dopamine_gm.experiments.comparison import STATISTICS, Comparison, Options
-from dopamine_gm.experiments.readers import tables
+from dopamine_gm.experiments.readers import long_form, tables
 
 
 def write(sources: Sequence[str], out: Path, options: Options, returns: str = "eval") -> str:
     """Writes the report into `out`, and returns its table and notes as text."""
     notes: list[str] = []
     comparison = Comparison(readers.read_sources(sources, returns, notes), options, notes)
-    kinds = {
-        run.protocol.get("returns") for m in comparison.methods for run in comparison.runs_of(m)
-    }
+    runs = [run for method in comparison.methods for run in comparison.runs_of(method)]
+    kinds = {run.protocol.get("returns") for run in runs}
     summary = comparison.summary()
     smoothing = f" of a running mean over {options.smooth} iterations" if options.smooth > 1 else ""
     kind = f" ({', '.join(sorted(filter(None, kinds)))} returns)" if any(kinds) else ""
@@ -31,7 +30,7 @@ def write(sources: Sequence[str], out: Path, options: Options, returns: str = "e
 
     out.mkdir(parents=True, exist_ok=True)
     tables.write(out / "summary.csv", [summary[0], *(row.values() for row in summary)])
-    tables.write(out / "curves.csv", _long_form(comparison))
+    tables.write(out / "curves.csv", long_form.rows(runs))
     with style.applied():
         figures = [
             (plot, base64.b64encode(style.save(plot.figure, out, plot.name).read_bytes()).decode())
@@ -53,20 +52,6 @@ def write(sources: Sequence[str], out: Path, options: Options, returns: str = "e
     (out / "report.html").write_text(page, encoding="utf-8")
     lines = [subject, "", text_table.render(table), "", *(f"Note: {note}" for note in notes)]
     return "\n".join([*lines, f"The report is {out / 'report.html'}"])
-
-
-def _long_form(comparison: Comparison) -> Iterable[list[Any]]:
-    """The unsmoothed scores, in a form that a report can read again."""
-    with_frames = comparison.unit == "frames"
-    yield [*tables.LONG_FORM, "frames"][: 5 + with_frames]
-    for method, by_game in comparison.runs.items():
-        for game, runs in by_game.items():
-            distinct = len({run.seed for run in runs}) == len(runs)
-            for number, run in enumerate(runs):
-                seed = run.seed if distinct else f"{run.seed} #{number}"
-                for i, score in enumerate(run.scores.tolist()):
-                    frames = [] if run.frames is None or not with_frames else [int(run.frames[i])]
-                    yield [method, game, seed, f"{run.iterations[i]:.10g}", score, *frames]
 
 
 def _summary_table(summary: list[dict[str, Any]]) -> list[list[str]]:

@@ -5,6 +5,15 @@ from typing import Any
 
 import numpy as np
 
+# What must agree for a fair comparison, and its title in a report.
+PROTOCOL = {
+    "returns": "Returns",
+    "sticky_actions": "Sticky actions",
+    "max_noops": "No-op starts",
+    "terminal_on_life_loss": "Life loss as an end",
+    "preference": "Preferences",
+}
+
 
 @dataclasses.dataclass
 class Run:
@@ -15,7 +24,7 @@ class Run:
     iterations: np.ndarray
     frames: np.ndarray | None
     scores: np.ndarray
-    # What must agree for a fair comparison. 'returns' is 'train' or 'eval'.
+    # What the source states of `PROTOCOL`. 'returns' is 'train' or 'eval'.
     protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
     # Runs that share a method's name but not this are not seeds of one method.
     variant: str = ""

@@ -58,6 +58,29 @@ def test_a_csv_as_people_save_it(text, tmp_path):
     assert curves(read(saved(tmp_path, text))) == EXPECTED
 
 
+BOTH_RETURNS = """method,game,seed,iteration,score,Returns,sticky_actions
+A,Pong,1,0,1,train,TRUE
+A,Pong,1,0,2,Evaluation,TRUE
+B,Pong,1,0,3,train,no
+C,Pong,1,0,4,12.5,
+"""
+
+
+@pytest.mark.parametrize(("returns", "score"), [("train", 1), ("eval", 2)])
+def test_a_csv_states_protocols_and_may_hold_both_kinds_of_return(returns, score, tmp_path):
+    runs = read(saved(tmp_path, BOTH_RETURNS), returns=returns)
+    assert [(list(run.scores), run.protocol) for run in runs] == [
+        ([score], {"returns": returns, "sticky_actions": True}),
+        ([3], {"returns": "train", "sticky_actions": False}),
+        ([4], {}),
+    ]
+
+
+def test_a_run_that_names_the_returns_of_only_some_rows_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="line 6: write train or eval"):
+        read(saved(tmp_path, BOTH_RETURNS + "B,Pong,1,1,5,,no"))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -72,6 +72,17 @@ def test_names_stay_text_and_no_tensorflow_is_imported(tmp_path):
     assert summary_in(tmp_path / "again") == summary_in(tmp_path / "first")
 
 
+def test_a_report_made_from_curves_csv_still_warns_of_different_protocols(tmp_path, capsys):
+    (tmp_path / "pong.json").write_text('[{"Agent": "DQN", "Iteration": 0, "Value": 1}]')
+    (tmp_path / "mmdqn_eval_episode_return.csv").write_text("Pong,2")
+    for source, out in ((tmp_path, "first"), (tmp_path / "first/curves.csv", "again")):
+        assert cli.main(["report", str(source), f"--out={tmp_path / out}"]) == 0
+        printed = capsys.readouterr().out
+        assert "differ. Returns: eval for MMDQN (RBF); train for DQN." in printed
+        assert "differ. Sticky actions: False for MMDQN (RBF); True for DQN." in printed
+        assert "differ. No-op starts: 30 for MMDQN (RBF); 0 for DQN." in printed
+
+
 @pytest.mark.parametrize(
     ("options", "score"),
     [

@@ -8,7 +8,7 @@ from pathlib import Path
 from dopamine_gm import games
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.experiments import atari_scores, grid
-from dopamine_gm.experiments.readers import folders, published, tables
+from dopamine_gm.experiments.readers import folders, long_form, published, tables
 from dopamine_gm.experiments.results import Run
 from dopamine_gm.run_folder import RunFolder
 
@@ -107,7 +107,7 @@ class _Finder:
             return published.read_mmdrl(path, text)
         table = tables.Table(path, text)
         if table.has("iteration", "seed") or "[" not in text:
-            return tables.read_long_form(table, self._notes)
+            return long_form.read(table, self._returns, self._notes)
         return published.read_multiquadric(table)
 
 

@@ -1,6 +1,5 @@
-"""CSV files as people and spreadsheets save them, and the long-form layout."""
+"""CSV files as people and spreadsheets save them."""
 
-import collections
 import csv
 import io
 import math
@@ -12,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from dopamine_gm.errors import ConfigError
-from dopamine_gm.experiments.results import Run
 
 LONG_FORM = ("method", "game", "seed", "iteration", "score")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -71,8 +69,17 @@ class Table:
     def has(self, *columns: str) -> bool:
         return all(column in self._header for column in columns)
 
+    def cells(self, column: str) -> list[str]:
+        if self._header.count(column) != 1:
+            raise ConfigError(
+                f"{self.path} needs exactly one column named {column!r}; the long form has "
+                f"{', '.join(LONG_FORM)}."
+            )
+        index = self._header.index(column)
+        return [row[index] for row in self._rows]
+
     def texts(self, column: str) -> list[str]:
-        cells = self._cells(column)
+        cells = self.cells(column)
         if "" in cells:
             raise self.error(cells.index(""), f"the {column} is empty. Fill it in on every row")
         return [re.sub(r"^'(?=[=+@-])", "", unicodedata.normalize("NFC", cell)) for cell in cells]
@@ -80,7 +87,7 @@ class Table:
     def numbers(self, column: str) -> np.ndarray:
         """NaN where missing. The whole column decides between a decimal point and comma."""
         cells = [
-            re.sub(r"[\s']", "", cell.lower().replace("−", "-")) for cell in self._cells(column)
+            re.sub(r"[\s']", "", cell.lower().replace("−", "-")) for cell in self.cells(column)
         ]
         readings = {mark: [_number(cell, mark) for cell in cells] for mark in ".,"}
         fits = [mark for mark, values in readings.items() if None not in values]
@@ -106,15 +113,6 @@ class Table:
     def error(self, row: int, problem: str) -> ConfigError:
         return ConfigError(f"{self.path}, line {self.lines[row]}: {problem}.")
 
-    def _cells(self, column: str) -> list[str]:
-        if self._header.count(column) != 1:
-            raise ConfigError(
-                f"{self.path} needs exactly one column named {column!r}; the long form has "
-                f"{', '.join(LONG_FORM)}."
-            )
-        index = self._header.index(column)
-        return [row[index] for row in self._rows]
-
     def _find_header(self, text: str) -> tuple[str, list[str], Iterator[tuple[int, list[str]]]]:
         lines = text.split("\n")
         for start, line in enumerate(lines[:100]):
@@ -133,37 +131,3 @@ def _number(cell: str, mark: str) -> float | None:
     if not (_NUMBER[mark].fullmatch(cell) and re.match(r"[^e]*\d", cell)):
         return None
     return float(cell.replace("," if mark == "." else ".", "").replace(",", "."))
-
-
-def read_long_form(table: Table, notes: list[str]) -> list[Run]:
-    """One score a row. An optional `frames` column gives the frames at that score."""
-    names = list(zip(*map(table.texts, LONG_FORM[:3]), strict=True))
-    columns = {
-        name: table.numbers(name)
-        for name in ("iteration", "frames")
-        if name == "iteration" or table.has(name)
-    }
-    for name, values in columns.items():
-        if np.isnan(values).any():
-            raise table.error(int(np.isnan(values).argmax()), f"the {name} is empty. Fill it in")
-    iterations, scores = columns["iteration"], table.numbers("score")
-    if missing := np.isnan(scores).sum():
-        notes.append(f"{table.path} has {missing} rows without a score, which are left out.")
-
-    by_run: dict[tuple[str, ...], dict[float, int]] = collections.defaultdict(dict)
-    for row, (method, game, seed) in enumerate(names):
-        rows = by_run[method.casefold(), game.casefold(), re.sub(r"[.,]0+$", "", seed)]
-        if rows.setdefault(iterations[row], row) != row:
-            raise table.error(
-                row,
-                f"it repeats the method, game, seed and iteration of line "
-                f"{table.lines[rows[iterations[row]]]}. Give each run its own seed",
-            )
-    counts = iterations + (0 in iterations)
-    runs = []
-    for (*_, seed), rows in by_run.items():
-        order = [rows[iteration] for iteration in sorted(rows)]
-        method, game, _ = names[min(order)]
-        frames = columns["frames"][order] if "frames" in columns else None
-        runs.append(Run(method, game, seed, counts[order], frames, scores[order], variant="csv"))
-    return runs
