@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from dopamine_gm.agents import compiled
 from dopamine_gm.agents.batch import Batch, Layout
 from dopamine_gm.agents.heads import Head
 from dopamine_gm.agents.networks import Network
@@ -165,11 +166,9 @@ class Learner:
         return tf.function(function, jit_compile=True, autograph=False)
 
     def _compile(self, function: Callable, jit_compile: bool, spec: tf.TensorSpec) -> Any:
-        compiled = tf.function(function, [spec], autograph=False, jit_compile=jit_compile)
         with tf.device(self._device):
-            return compiled.get_concrete_function()
+            return compiled.trace(function, spec, jit_compile)
 
     def _call(self, function: Any, array: np.ndarray) -> Any:
         with tf.device(self._device):
-            # The public call binds and checks its arguments, which costs as much as a small action.
-            return function._call_flat([tf.constant(array)], function.captured_inputs)
+            return compiled.call(function, array)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
+from tqdm import trange
 
 from dopamine_gm import risk
 from dopamine_gm.analysis import calibration
@@ -79,7 +80,7 @@ def evaluate(
     forecasts = _Forecasts(policy)
     recorder = Recorder(policy, seed, forecasts.add if calibrate else None)
     played = []
-    for number in range(count):
+    for number in trange(count, desc=policy.method, unit="episode", leave=False, disable=None):
         played.append(recorder.play(number))
         if calibrate:
             forecasts.settle(np.array(recorder.rewards).dot(weights), np.array(recorder.terminals))

@@ -1,7 +1,8 @@
 """A trained agent, loaded from its run folder without its replay. Nothing there is changed."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import gin
 import numpy as np
@@ -9,9 +10,10 @@ import tensorflow as tf
 
 from dopamine_gm import risk as risks
 from dopamine_gm import settings
+from dopamine_gm.agents import compiled
 from dopamine_gm.agents.frame_stack import FrameStack
 from dopamine_gm.agents.state import WEIGHTS
-from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture
+from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture, Particles
 from dopamine_gm.errors import ConfigError, check_choice
 from dopamine_gm.plugin import baselines, checkpoints, console, factory
 from dopamine_gm.plugin.history import History
@@ -53,11 +55,7 @@ class Policy:
             self.environment.observation_dtype,
         )
         self._latest: tuple[Distribution, np.ndarray] | None = None
-        # The bundled agents run in JAX, outside a TensorFlow graph.
-        self._predict = self.agent.returns
-        if not isinstance(self.agent, baselines.Baseline):
-            self._predict = tf.function(self._predict, jit_compile=True, autograph=False)
-        self._rank = tf.function(self.ranking, jit_compile=True, autograph=False)
+        self._traced: Any = None
 
     @property
     def action_names(self) -> list[str]:
@@ -82,13 +80,12 @@ class Policy:
                 f"not {np.shape(observation)}."
             )
         self._stack.push(observation)
-        returns = self._predict(self._stack.state[None])
-        self._latest = returns, self._rank(returns).numpy()[0]
+        self._latest = self._predict(self._stack.state[None])
         return int(self._latest[1].argmax())
 
     def returns(self) -> Distribution:
         """Each action's discounted return at the last `act`: batch shape [actions]."""
-        return self._prediction()[0][0]
+        return self._prediction()[0]
 
     def action_values(self) -> np.ndarray:
         """The risk measure of each of `returns`."""
@@ -99,6 +96,24 @@ class Policy:
         if isinstance(returns, MultivariateGaussianMixture):
             return returns.weighted_sum(self.agent.objective_weights)  # type: ignore[union-attr]
         return returns
+
+    def _predict(self, states: np.ndarray) -> tuple[Distribution, np.ndarray]:
+        """For a batch of one state: the actions' returns and values, from one compiled call."""
+        to_returns: Callable[[tf.Tensor], Distribution] = self.agent.returns
+        inputs = states
+        if isinstance(self.agent, baselines.Baseline):
+            # The bundled agents' networks run in JAX, outside the graph.
+            inputs, to_returns = self.agent.returns(states).values.numpy(), Particles
+
+        def predict(inputs: tf.Tensor) -> tuple[Distribution, tf.Tensor]:
+            returns = to_returns(inputs)
+            return returns[0], self.ranking(returns)[0]
+
+        if self._traced is None:
+            spec = tf.TensorSpec(inputs.shape, inputs.dtype)
+            self._traced = compiled.trace(predict, spec, jit_compile=True)
+        returns, values = compiled.call(self._traced, inputs)
+        return returns, values.numpy()
 
     def _prediction(self) -> tuple[Distribution, np.ndarray]:
         if self._latest is None:
