@@ -90,6 +90,7 @@ def test_another_preference_without_retraining(tmp_path, capsys):
         )
         assert result["objective_means"] == pytest.approx([mean, mean], abs=0.3)
         assert result["mean"] == pytest.approx(np.dot(result["objective_means"], preference))
+    gin.clear_config()  # Training locked it, and the command's imports register with gin.
     assert cli.main(["report", str(tmp_path), f"--out={tmp_path / 'report'}"]) == 0
 
 
