@@ -67,18 +67,30 @@ def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypat
         assert runner.history.scores[-1]["eval_return"] == 1
 
 
-def test_the_results_table_gives_every_final_score_in_the_csv():
+def table_under(heading):
+    section = (runs.ROOT / "docs/results.md").read_text().split(f"\n## {heading}\n")[1]
+    lines = re.search(r"\n\n(\|.*?)\n\n", section, re.DOTALL)[1].splitlines()
+    return {name: cells for name, *cells in (line.strip("| ").split(" | ") for line in lines[2:])}
+
+
+def our_runs(returns):
+    curves = readers.read_sources([str(runs.ROOT / "docs/results.csv")], returns, [])
+    return sorted(curves, key=lambda run: (run.game, run.seed))
+
+
+def test_the_minatar_table_gives_every_final_score_in_the_csv():
     finals = {}
-    curves = readers.read_sources([str(runs.ROOT / "docs/results.csv")], "eval", [])
-    for run in sorted(curves, key=lambda run: (run.game, run.seed)):
-        assert run.iterations[-1] == 10
-        finals.setdefault(run.method, {}).setdefault(run.game, []).append(f"{run.scores[-1]:.1f}")
-    rows = {
-        f"| {method} | {' | '.join(map(', '.join, games.values()))} |"
+    for run in our_runs("eval"):
+        if run.game.startswith("MinAtar/"):
+            assert run.iterations[-1] == 10
+            finals.setdefault(run.method, {}).setdefault(run.game, []).append(run.scores[-1])
+    assert table_under("MinAtar") == {
+        method: [
+            f"**{sum(scores) / len(scores):.1f}** ({', '.join(f'{x:.1f}' for x in scores)})"
+            for scores in games.values()
+        ]
         for method, games in finals.items()
     }
-    page = (runs.ROOT / "docs/results.md").read_text()
-    assert set(re.findall(r"^\|.* [\d.]+ \|$", page, re.MULTILINE)) == rows
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
