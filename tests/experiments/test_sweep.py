@@ -123,7 +123,8 @@ def test_the_check_catches_bad_bindings_changed_settings_and_too_many_jobs(tmp_p
             ("gm_figure_2", 15),
             ("mq_figure_3", 96),
         ],
-        *[("cartpole", 20), ("minatar", 100), ("minatar_short", 48), ("atari", 60), ("demo", 6)],
+        *[("cartpole", 20), ("minatar", 100), ("atari", 60), ("demo", 6)],
+        *[("minatar_short", 48), ("qbert_short", 2)],
     ],
 )
 def test_shipped_sweeps_name_shipped_files(name, cells):
