@@ -66,9 +66,10 @@ C,Pong,1,0,4,12.5,
 """
 
 
+@pytest.mark.parametrize("column", ["sticky_actions", "Sticky Actions", "sticky-actions"])
 @pytest.mark.parametrize(("returns", "score"), [("train", 1), ("eval", 2)])
-def test_a_csv_states_protocols_and_may_hold_both_kinds_of_return(returns, score, tmp_path):
-    runs = read(saved(tmp_path, BOTH_RETURNS), returns=returns)
+def test_a_csv_states_protocols_and_may_hold_both_kinds_of_return(returns, score, column, tmp_path):
+    runs = read(saved(tmp_path, BOTH_RETURNS.replace("sticky_actions", column)), returns=returns)
     assert [(list(run.scores), run.protocol) for run in runs] == [
         ([score], {"returns": returns, "sticky_actions": True}),
         ([3], {"returns": "train", "sticky_actions": False}),

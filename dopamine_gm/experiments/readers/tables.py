@@ -56,7 +56,7 @@ class Table:
         self.lines: list[int] = []
         self._rows: list[list[str]] = []
         for line, row in rows:
-            if [cell.lower() for cell in row] == self._header:
+            if _column_names(row) == self._header:
                 continue  # as in files joined end to end
             if any(row[len(self._header) :]):
                 raise ConfigError(
@@ -118,11 +118,15 @@ class Table:
         for start, line in enumerate(lines[:100]):
             for delimiter in ",;\t|":
                 _, cells = next(rows_of(line, delimiter, self.path), (0, []))
-                header = [cell.lower() for cell in cells]
+                header = _column_names(cells)
                 if {"method", "game", "score"} <= set(header):
                     below = "\n" * (start + 1) + "\n".join(lines[start + 1 :])
                     return delimiter, header, rows_of(below, delimiter, self.path)
         raise UnknownLayout(f"{self.path} has no header with the columns {', '.join(LONG_FORM)}.")
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    return [cell.lower().replace(" ", "_").replace("-", "_") for cell in cells]
 
 
 def _number(cell: str, mark: str) -> float | None:
