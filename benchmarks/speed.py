@@ -24,6 +24,7 @@ CONTENDERS = {
     "gm_wasserstein": ("gm_dqn", ["GMDQNAgent.metric = @MixtureWasserstein()"]),
     "gm_expectile": ("gm_dqn", ["GMDQNAgent.risk = @Expectile()", "Expectile.alpha = 0.05"]),
     "gm_bfloat16": ("gm_dqn", ["GMDQNAgent.precision = 'bfloat16'"]),
+    "gm_hidden_outside_xla": ("gm_dqn", ["GMDQNAgent.jit_hidden = False"]),
     "mmdqn_multiquadric": ("mmdqn", []),
     "mmdqn_rbf_mixture": ("mmdqn", ["MMD.kernel = @RBFMixture()"]),
     "iqn": ("iqn", []),

@@ -49,6 +49,8 @@ class Agent(abc.ABC):
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
         tf_device: such as '/gpu:0'. None takes a GPU if there is one.
         jit_compile: whether the update is one XLA program. None chooses the faster way.
+        jit_hidden: if it is not, whether XLA still runs the hidden dense layers. False is faster
+            on a processor without AVX-512.
     """
 
     num_actions: int
@@ -75,6 +77,7 @@ class Agent(abc.ABC):
     precision: str = "float32"
     tf_device: str | None = None
     jit_compile: bool | None = None
+    jit_hidden: bool = True
     eval_mode: bool = False
     seed: int = 0
     summary_writer: Any = None
@@ -264,6 +267,7 @@ class Agent(abc.ABC):
             self._device,
             self.precision,
             jit_compile,
+            0 if self.jit_hidden else len(self.torso.hidden_units),
         )
 
     def _check(self) -> None:

@@ -43,7 +43,7 @@ class Learner:
 
     With `jit_compile` the whole update is one XLA program, as a GPU wants. Without, XLA compiles
     the dense layers and the loss, while oneDNN runs the convolutions, which is faster for a large
-    network on a CPU.
+    network on a CPU. oneDNN also runs the first `unfused_layers` dense layers.
     """
 
     def __init__(
@@ -56,6 +56,7 @@ class Learner:
         device: str,
         precision: str,
         jit_compile: bool,
+        unfused_layers: int = 0,
     ) -> None:
         self.online, self.target = online, target
         self.objective = objective
@@ -64,6 +65,7 @@ class Learner:
         self._layout = layout
         self._device = device
         self._precision = precision
+        self._unfused = unfused_layers
         # Kept on the device and read with the action, so that no update makes the host wait.
         self._diverged_at = tf.Variable(0, dtype=tf.int64)
         self._gradient_norm = tf.Variable(0.0)
@@ -112,11 +114,12 @@ class Learner:
     def _update(self, packed: tf.Tensor) -> None:
         batch = self._fuse(self._inputs)(packed)
         with tf.GradientTape() as tape:
-            features = self.online.convolve(batch.states)
-        batch = batch._replace(states=features, next_states=self.target.convolve(batch.next_states))
+            features = self.online.convolve(batch.states, self._unfused)
+        next_features = self.target.convolve(batch.next_states, self._unfused)
+        batch = batch._replace(states=features, next_states=next_features)
         surrogate, upstream, gradients = self._fuse(self._dense_gradients)(batch)
-        if convolutions := self.online.split_weights()[0]:
-            gradients = tape.gradient(features, convolutions, upstream) + gradients
+        if below := self.online.split_weights(self._unfused)[0]:
+            gradients = tape.gradient(features, below, upstream) + gradients
         norm = self.optimizer.apply(gradients)
 
         self._gradient_norm.assign(norm)
@@ -125,13 +128,14 @@ class Learner:
 
     def _dense_gradients(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
         """For a batch of features: the loss's surrogate, and its gradients in them and above."""
-        next_outputs = self.target.dense(batch.next_states)
+        next_outputs = self.target.dense(batch.next_states, self._unfused)
         with tf.GradientTape() as tape:
             tape.watch(batch.states)
-            outputs = self.online.dense(batch.states)
+            outputs = self.online.dense(batch.states, self._unfused)
             prediction, target = self.objective.prediction_and_target(outputs, next_outputs, batch)
             surrogate = tf.reduce_mean(self.objective.metric.surrogate(prediction, target))
-        return surrogate, *tape.gradient(surrogate, (batch.states, self.online.split_weights()[1]))
+        above = self.online.split_weights(self._unfused)[1]
+        return surrogate, *tape.gradient(surrogate, (batch.states, above))
 
     def _act(self, state: tf.Tensor) -> tf.Tensor:
         values = self.objective.risk(self.objective.head(self.online(state[None])))

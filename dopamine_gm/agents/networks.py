@@ -100,9 +100,9 @@ class Network(tf.Module):
             for kind, variable in zip(("kernel", "bias"), pair, strict=True)
         }
 
-    def split_weights(self) -> tuple[list[tf.Variable], list[tf.Variable]]:
+    def split_weights(self, hidden: int = 0) -> tuple[list[tf.Variable], list[tf.Variable]]:
         """Those of `convolve`, and those of `dense`."""
-        weights, count = list(self.weights.values()), 2 * len(self._strides)
+        weights, count = list(self.weights.values()), 2 * (len(self._strides) + hidden)
         return weights[:count], weights[count:]
 
     def __call__(self, states: tf.Tensor) -> tf.Tensor:
@@ -116,21 +116,25 @@ class Network(tf.Module):
             states = tf.reshape(states, [-1, *shape[:2], math.prod(shape[2:])])
         return tf.cast(states, tf.float32) * (1 / self._input_scale)
 
-    def convolve(self, x: tf.Tensor) -> tf.Tensor:
-        """From `inputs` to features [B, F], in the dtype of `x`."""
+    def convolve(self, x: tf.Tensor, hidden: int = 0) -> tf.Tensor:
+        """From `inputs` to features [B, F] in the dtype of `x`, after `hidden` dense layers."""
         for layer, stride in enumerate(self._strides):
             kernel, bias = self._layer(layer, x.dtype)
             x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "SAME"), bias))
-        return tf.reshape(x, [-1, math.prod(x.shape[1:])])
+        return self._hidden(tf.reshape(x, [-1, math.prod(x.shape[1:])]), slice(hidden))
 
-    def dense(self, x: tf.Tensor) -> tf.Tensor:
-        """From features to raw outputs: in the dtype of `x`, but for the last layer."""
-        for layer in range(len(self._strides), len(self.kernels) - 1):
-            kernel, bias = self._layer(layer, x.dtype)
-            x = tf.nn.relu(_matmul(x, kernel) + bias)
+    def dense(self, x: tf.Tensor, hidden: int = 0) -> tf.Tensor:
+        """From those features to raw outputs: in the dtype of `x`, but for the last layer."""
+        x = self._hidden(x, slice(hidden, None))
         kernel, bias = self._layer(-1, tf.float32)
         outputs = _matmul(tf.cast(x, tf.float32), kernel) + bias
         return tf.reshape(outputs, [-1, *self._output_shape])
+
+    def _hidden(self, x: tf.Tensor, which: slice) -> tf.Tensor:
+        for layer in range(len(self._strides), len(self.kernels) - 1)[which]:
+            kernel, bias = self._layer(layer, x.dtype)
+            x = tf.nn.relu(_matmul(x, kernel) + bias)
+        return x
 
     def _layer(self, index: int, dtype: tf.DType) -> list[tf.Tensor]:
         return [tf.cast(group[index].value(), dtype) for group in (self.kernels, self.biases)]

@@ -21,7 +21,7 @@ STOCK_CREATE_RUNNER = run_experiment.create_runner
 STOCK_RUNNER = run_experiment.Runner
 
 _RUN_LENGTH = r"Runner\.(num_iterations|training_steps|evaluation_steps)|create_runner\.schedule"
-_DEVICE = r".*\.(tf_device|jit_compile|deterministic_ops)"
+_DEVICE = r".*\.(tf_device|jit_compile|jit_hidden|deterministic_ops)"
 _LOGGING = (
     r"(Logger|CollectorDispatcher|\w+Collector)\..*|.*\.summary_writing_frequency"
     r"|create_agent\.debug_mode|Runner\.(log_every_n|logging_file_prefix|use_legacy_logger"

@@ -148,6 +148,16 @@ def test_one_xla_program_and_the_cpu_path_both_equal_the_plain_update(name):
     assert not update.outputs
 
 
+def test_the_update_is_the_same_with_the_hidden_layers_outside_xla():
+    agent = filled(GMDQNAgent, jit_compile=False, jit_hidden=False)
+    packed, start = batches(agent, 2), weights_of(agent)
+    expected = plain_updates(agent, packed)
+    for batch in packed:
+        agent.learner.update(batch)
+    assert_same_steps(start, weights_of(agent), expected, 1e-3)
+    assert "MatMul" in {op.type for op in agent.learner.update_function.graph.get_operations()}
+
+
 def test_the_atari_update_is_one_xla_program_without_host_callbacks():
     settings = {"num_actions": 9, "metric": METRICS["mw2"], "risk": risk.Expectile(0.1)}
     learner = GMDQNAgent(jit_compile=True, gradient_clip=100.0, **settings).learner
