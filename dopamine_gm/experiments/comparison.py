@@ -173,19 +173,25 @@ class Comparison:
     def _note_lengths(self, runs: list[Run]) -> None:
         if unfinished := [run.method for run in runs if run.unfinished]:
             self.notes.append(f"{len(unfinished)} runs are unfinished, of {_list(unfinished)}.")
-        last = [self._positions(run)[-1] for run in runs]
-        if len({run.iterations[-1] for run in runs}) == 1 and max(last) <= 1.25 * min(last):
-            return
-        spans = []
-        for method in self.methods:
-            ends = [self._positions(run)[-1] for run in self.runs_of(method)]
-            spans.append(
-                f"{method} {' to '.join(dict.fromkeys(map(brief, (min(ends), max(ends)))))}"
+        # The aggregates pool their games. Any other game is compared only with itself.
+        pools = collections.defaultdict(list)
+        for run in runs:
+            pools[None if run.game in self.shared_games else run.game].append(run)
+        ends = collections.defaultdict(list)
+        for run in itertools.chain(*filter(self._differ_in_length, pools.values())):
+            ends[run.method].append(self._positions(run)[-1])
+        if spans := [
+            f"{method} {' to '.join(dict.fromkeys(map(brief, (min(last), max(last)))))}"
+            for method, last in ends.items()
+        ]:
+            self.notes.append(
+                f"Runs differ in length, and each is scored over its own ({self.unit}): "
+                f"{'; '.join(spans)}. --max-frames cuts them to one length."
             )
-        self.notes.append(
-            f"Runs differ in length, and each is scored over its own ({self.unit}): "
-            f"{'; '.join(spans)}. --max-frames cuts them to one length."
-        )
+
+    def _differ_in_length(self, runs: list[Run]) -> bool:
+        last = [self._positions(run)[-1] for run in runs]
+        return len({run.iterations[-1] for run in runs}) > 1 or max(last) > 1.25 * min(last)
 
     def _note_seeds(self) -> None:
         counts = {

@@ -133,6 +133,16 @@ def test_no_shared_game_still_gives_curves(tmp_path, capsys):
     assert [path.name for path in tmp_path.glob("*.png")] == ["curves.png"]
 
 
+def test_lengths_are_said_to_differ_only_among_runs_that_are_compared():
+    def notes(*longer):
+        short = [atari_run(method, "Pong", 0, [1]) for method in "ABC"]
+        return compare(short + [atari_run(name, "Qbert", 0, [1] * n) for name, n in longer])[1]
+
+    assert "differ in length" not in notes(("A", 3), ("B", 3))
+    assert "(frames): A 3M; B 2M. " in notes(("A", 3), ("B", 2))
+    assert "(frames): A 1M to 3M; B 1M to 3M; C" in notes(("A", 3), ("B", 3), ("C", 3))
+
+
 def test_differences_in_protocol_are_said():
     first = atari_run("A", "Pong", 0, [1, 2], protocol={"sticky_actions": True, "returns": "train"})
     second = atari_run("B", "Pong", 0, [1], protocol={"sticky_actions": False, "returns": "eval"})
