@@ -93,6 +93,16 @@ def test_the_minatar_table_gives_every_final_score_in_the_csv():
     }
 
 
+def test_the_atari_table_gives_the_training_returns_in_the_csv():
+    rows = {}
+    for run in our_runs("train"):
+        if run.game == "Qbert":
+            assert run.frames[[9, -1]] == pytest.approx([1e6, 2e6], rel=0.01)
+            parts = run.scores[:10], run.scores[10:], run.scores[-1:]
+            rows[run.method] = [f"{part.mean():.0f}" for part in parts]
+    assert table_under("Atari") == rows
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):

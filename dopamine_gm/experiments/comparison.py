@@ -190,8 +190,12 @@ class Comparison:
             )
 
     def _differ_in_length(self, runs: list[Run]) -> bool:
-        last = [self._positions(run)[-1] for run in runs]
-        return len({run.iterations[-1] for run in runs}) > 1 or max(last) > 1.25 * min(last)
+        last = np.array([self._positions(run)[-1] for run in runs])
+        counts = np.array([max(run.iterations[-1], 1) for run in runs])
+        if np.ptp(counts) == 0:
+            return last.max() > 1.25 * last.min()
+        # Sources may cut the same frames into different numbers of iterations.
+        return np.ptp(last) > np.min(last / counts) / 2
 
     def _note_seeds(self) -> None:
         counts = {
