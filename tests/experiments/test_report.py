@@ -143,6 +143,14 @@ def test_lengths_are_said_to_differ_only_among_runs_that_are_compared():
     assert "(frames): A 1M to 3M; B 1M to 3M; C" in notes(("A", 3), ("B", 3), ("C", 3))
 
 
+@pytest.mark.parametrize(("tenths", "said"), [(19, True), (20, False), (21, True)])
+def test_lengths_are_compared_in_frames_however_iterations_are_cut(tenths, said):
+    fine = atari_run("A", "Pong", 0, [1] * tenths)
+    fine.frames = fine.frames * 0.1007
+    _, notes = compare([fine, atari_run("B", "Pong", 0, [1, 2])])
+    assert ("differ in length" in notes) == said
+
+
 def test_differences_in_protocol_are_said():
     first = atari_run("A", "Pong", 0, [1, 2], protocol={"sticky_actions": True, "returns": "train"})
     second = atari_run("B", "Pong", 0, [1], protocol={"sticky_actions": False, "returns": "eval"})
