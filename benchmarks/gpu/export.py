@@ -1,0 +1,104 @@
+"""Writes each contender's programs for Asterix, their inputs, and the CPU's results."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gin
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.gpu import STORED_SIZE, first_value, sample
+from benchmarks.speed import CONTENDERS
+from dopamine_gm.agents.batch import Layout
+from dopamine_gm.agents.replay import Replay
+from dopamine_gm.plugin.environments import AtariEnvironment
+from dopamine_gm.plugin.runner import ResumableRunner
+
+BATCH_SIZES, ACTION_WIDTHS = (32, 128, 512), (1, 16, 256)
+_NOT_ON_A_GPU = ("qr_dqn", "iqn", "gm_hidden_outside_xla")
+PROGRAMS = {name: each for name, each in CONTENDERS.items() if name not in _NOT_ON_A_GPU} | {
+    "gm_cvar": ("gm_dqn", ["GMDQNAgent.risk = @CVaR()", "CVaR.alpha = 0.1"])
+}
+
+
+def random_play() -> dict[str, np.ndarray]:
+    """Packed batches, and stacked states to act on."""
+    environment, rng = AtariEnvironment("Asterix"), np.random.default_rng(0)
+    layouts = {size: Layout(size, 4, (84, 84), np.uint8) for size in BATCH_SIZES}
+    replays = {size: Replay(layout, 2000, 1, 0.99) for size, layout in layouts.items()}
+    frame = environment.reset()
+    for action in rng.integers(environment.action_space.n, size=2000):
+        following, reward, end, _ = environment.step(action)
+        for replay in replays.values():
+            replay.add(frame, action, np.sign(reward), end)
+        frame = environment.reset() if end else following
+    inputs = {f"update_{size}": replay.sample(rng) for size, replay in replays.items()}
+    states = np.moveaxis(layouts[512].view(inputs["update_512"]).states, 1, -1)
+    return inputs | {f"action_{width}": states[:width].copy() for width in ACTION_WIDTHS}
+
+
+def build(agent: str, bindings: list[str], batch_size: int) -> Any:
+    gin.clear_config()
+    whole = [f"{name}.jit_compile = True" for name in ("GMDQNAgent", "MMDQNAgent")]
+    bindings = [*bindings, *whole, f"batch_size = {batch_size}"]
+    gin.parse_config_files_and_bindings([f"gin_configs/atari/{agent}.gin"], bindings)
+    built = ResumableRunner("unused").agent
+    for name, variable in built.learner.variables.items():
+        if variable.shape.num_elements() > STORED_SIZE:
+            variable.assign(first_value(name, tuple(variable.shape)))
+    return built
+
+
+def write(path: Path, function: Callable, given: np.ndarray, variables: dict[str, Any]) -> None:
+    """The program takes `given` and the variables, and gives its results and those it changed."""
+    arrays, programs = {}, {}
+    for precision in ("tf32", "float32"):
+        tf.config.experimental.enable_tensor_float_32_execution(precision == "tf32")
+        compiled = tf.function(lambda x: function(x), jit_compile=True, autograph=False)
+        stage = compiled.experimental_get_compiler_ir(tf.constant(given))
+        programs[precision] = stage("stablehlo")
+    traced = compiled.get_concrete_function(tf.constant(given))
+    unnamed = {f"other/{index}": variable for index, variable in enumerate(traced.variables)}
+    by_handle = {id(v.handle): (name, v) for name, v in [*unnamed.items(), *variables.items()]}
+    arguments = dict(by_handle[id(handle)] for handle in traced.captured_inputs)
+    for name, variable in arguments.items():
+        if variable.shape.num_elements() <= STORED_SIZE:
+            arrays[f"before/{name}"] = variable.numpy()
+    for index, result in enumerate(tf.nest.flatten(compiled(tf.constant(given)) or [])):
+        arrays[f"result/{index}"] = result.numpy()
+    arrays |= {f"after/{name}": sample(v.numpy()) for name, v in arguments.items() if "/m/" in name}
+    aliases = re.findall(r"\{(\d+)\}: \((\d+),", stage("hlo").partition("\n")[0])
+    description = {
+        "programs": programs,
+        "arguments": {name: list(variable.shape) for name, variable in arguments.items()},
+        "changed": {int(output): int(argument) - 1 for output, argument in aliases},
+    }
+    np.savez_compressed(path, description=json.dumps(description).encode(), **arrays)
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    inputs = random_play()
+    np.savez_compressed(folder / "inputs.npz", **inputs)
+    for name, (agent_file, bindings) in PROGRAMS.items():
+        for size in BATCH_SIZES:
+            agent = build(agent_file, bindings, size)
+            variables = agent.learner.variables
+
+            def choose(states: tf.Tensor, agent: Any = agent) -> tuple[tf.Tensor, tf.Tensor]:
+                values = agent.action_ranking()(agent.returns(states))
+                return tf.argmax(values, -1), values
+
+            jobs = {f"action_{width}": choose for width in ACTION_WIDTHS if size == BATCH_SIZES[0]}
+            for job, function in (jobs | {f"update_{size}": agent.learner._update}).items():
+                write(folder / f"{name}.{job}.npz", function, inputs[job], variables)
+        print(name, flush=True)
+
+
+if __name__ == "__main__":
+    main()
