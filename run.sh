@@ -94,7 +94,7 @@ case $command in
   -h | --help | help) echo "$usage" ;;
   '') install; demo ;;
   setup) install; echo "Ready. For the dopamine-gm command, run: source $venv/bin/activate" ;;
-  train) install; start dopamine.discrete_domains.train "${@:2}" ;;
+  train) install; start dopamine.discrete_domains.train --gin_files gin_configs/plugin.gin "${@:2}" ;;
   test) install; cd "$root"; exec "$python" -m pytest -n 2 --dist worksteal "${@:2}" ;;
   sweep | status | report | evaluate | watch | export | fit | contraction)
     install; start dopamine_gm "$@"

@@ -38,7 +38,7 @@ setup(
         "gymnasium>=1.2,<2",
         "minatar>=1.0.15,<2",
         "opencv-python>=4.10,<6",
-        "filelock>=3.16,<5",
+        "filelock>=4,<5",
         "psutil>=6,<8",
         "tqdm>=4.66,<5",
         "zstandard>=0.23,<1",
@@ -50,7 +50,8 @@ setup(
         "imageio-ffmpeg>=0.6,<1",
     ],
     extras_require={
-        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}", f"jax[cuda12]{JAX}"],
+        # From 9.11 on, cuDNN has dropped the V100, P100 and GTX 10xx (jax-ml/jax#30663).
+        "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}", f"jax[cuda12]{JAX}", "nvidia-cudnn-cu12<9.11"],
         "multi-objective": ["mo-gymnasium>=1.3,<2"],
         "dev": ["build", "hypothesis", "mpmath", "mypy", "pytest", "pytest-xdist", "ruff"],
     },

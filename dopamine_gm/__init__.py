@@ -7,10 +7,14 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from dopamine_gm import moved
+
 if TYPE_CHECKING:
     from dopamine_gm.plugin.policy import Policy
 
 __version__ = "0.1.0"
+
+moved.install()
 
 
 def load_policy(

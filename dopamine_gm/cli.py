@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,7 +19,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     sys.path.append(os.getcwd())
     try:
         return options.call(options) or 0
+    except BrokenPipeError as error:
+        if errors.is_from_task(error):
+            raise
+        # As after `| head`. Python would flush once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except (errors.Error, OSError) as error:
+        if errors.is_from_task(error):
+            raise
         print(f"Error: {errors.message(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -55,10 +64,16 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
+    from dopamine_gm import run_folder
+    from dopamine_gm.output import files
+
     if options.plot and options.plot.suffix not in (".png", ".pdf", ".svg"):
         raise errors.ConfigError(
             f"--plot must end in .png, .pdf or .svg, not {options.plot.name!r}."
         )
+    for output in (options.json, options.plot):
+        if output not in (None, "-"):
+            run_folder.refuse_as_output(Path(output))
     policies = [
         dopamine_gm.load_policy(run, options.weights, options.gin_bindings) for run in options.runs
     ]
@@ -73,7 +88,8 @@ def _evaluate(options: argparse.Namespace) -> None:
     as_json = json.dumps(results if len(results) > 1 else results[0], indent=2)
     print(as_json if options.json == "-" else evaluation.describe(results))
     if options.json not in (None, "-"):
-        Path(options.json).write_text(as_json + "\n")
+        with files.output_file(Path(options.json)) as path:
+            path.write_text(as_json + "\n")
     if options.plot:
         evaluation.plot_calibration(results, options.plot)
 
@@ -95,19 +111,27 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _fit(options: argparse.Namespace) -> None:
-    from dopamine_gm import settings
     from dopamine_gm.experiments import studies
 
-    settings.parse(options.gin_files, options.gin_bindings)
-    print(studies.fit(studies.FitTest(), options.out))
+    print(
+        studies.run(
+            studies.fit, studies.FitTest, options.gin_files, options.gin_bindings, options.out
+        )
+    )
 
 
 def _contraction(options: argparse.Namespace) -> None:
-    from dopamine_gm import settings
     from dopamine_gm.experiments import studies
 
-    settings.parse(options.gin_files, options.gin_bindings)
-    print(studies.contraction(studies.Contraction(), options.out))
+    print(
+        studies.run(
+            studies.contraction,
+            studies.Contraction,
+            options.gin_files,
+            options.gin_bindings,
+            options.out,
+        )
+    )
 
 
 def _path(text: str) -> Path:

@@ -163,7 +163,7 @@ class GaussianMixture(Univariate, Mixture):
                 f"but have shapes {', '.join(map(str, shapes))}."
             )
         _check_weights(weights)
-        if not tf.is_tensor(stddevs) and np.any(np.asarray(stddevs) < 0):
+        if np.any(_known(stddevs) < 0):
             raise ConfigError("stddevs must not be negative.")
 
     def mean(self) -> tf.Tensor:
@@ -263,23 +263,28 @@ class Particles(Univariate):
         return tf.math.reduce_variance(self.values, -1)
 
     def cdf(self, x: TensorLike) -> tf.Tensor:
-        return tf.reduce_mean(tf.cast(self.values <= self._like(x)[..., None], self.dtype), -1)
+        x = self._like(x)[..., None]
+        share = tf.reduce_mean(tf.cast(self.values <= x, self.dtype), -1)
+        return numerics.nan_where_nan(self.values, numerics.nan_where_nan(x, share))
 
     def shortfall(self, x: TensorLike) -> tf.Tensor:
-        return tf.reduce_mean(tf.nn.relu(self._like(x)[..., None] - self.values), -1)
+        gaps = self._like(x)[..., None] - self.values
+        return tf.reduce_mean(tf.where(gaps <= 0, tf.zeros_like(gaps), gaps), -1)
 
     def quantile(self, alpha: float) -> tf.Tensor:
         check_number("alpha", alpha, 0, 1)
         # Rounded first, so that 0.07 * 100 counts as 7.
         rank = max(1, math.ceil(round(alpha * self.values.shape[-1], 9)))
-        return -tf.math.top_k(-self.values, rank).values[..., -1]
+        return numerics.nan_where_nan(
+            self.values, -tf.math.top_k(-self.values, rank).values[..., -1]
+        )
 
     def affine(self, shift: TensorLike, scale: TensorLike) -> Self:
         return self._of([self._like(shift)[..., None] + self._like(scale)[..., None] * self.values])
 
     def as_mixture(self) -> GaussianMixture:
         zeros = tf.zeros_like(self.values)
-        return GaussianMixture(zeros + 1 / self.values.shape[-1], self.values, zeros)
+        return GaussianMixture._of([zeros + 1 / self.values.shape[-1], self.values, zeros])
 
 
 class MultivariateGaussianMixture(Mixture):
@@ -303,6 +308,7 @@ class MultivariateGaussianMixture(Mixture):
                 f"[..., K, D, D], not {self.weights.shape}, {shape} and {self.covariances.shape}."
             )
         _check_weights(weights)
+        _check_covariances(covariances)
 
     @property
     def dimension(self) -> int:
@@ -351,7 +357,7 @@ class MultivariateGaussianMixture(Mixture):
             )
         variances = tf.reduce_sum(self.covariances * preference * preference[:, None], [-2, -1])
         means = tf.reduce_sum(self.means * preference, -1)
-        return GaussianMixture(self.weights, means, numerics.safe_sqrt(variances))
+        return GaussianMixture._of([self.weights, means, numerics.safe_sqrt(variances)])
 
     def affine(self, shift: TensorLike, scale: TensorLike) -> Self:
         """For a shift of shape [..., D] and a scale of shape [...]."""
@@ -374,10 +380,24 @@ def _has_items(shape: tf.TensorShape) -> bool:
     return bool(shape.rank) and shape[-1] != 0
 
 
+def _known(value: TensorLike) -> np.ndarray:
+    """Its numbers, or none at all for a tensor in a graph, which has none yet."""
+    if any(map(tf.is_tensor, tf.nest.flatten(value))) and not tf.executing_eagerly():
+        return np.empty((0, 1, 1))
+    return np.asarray(value, float)
+
+
 def _check_weights(weights: TensorLike) -> None:
-    """Checks arrays only: reading a tensor would stall its device."""
-    if tf.is_tensor(weights):
-        return
-    array = np.asarray(weights)
+    array = _known(weights)
     if np.any(array < -1e-3) or np.any(np.abs(array.sum(-1) - 1) > 1e-2):
         raise ConfigError("weights must be non-negative and sum to 1 over the last axis.")
+
+
+def _check_covariances(covariances: TensorLike) -> None:
+    matrices = _known(covariances)
+    matrices = matrices[np.isfinite(matrices).all((-2, -1))]
+    # Wide enough for float32's rounding of a singular matrix.
+    slack = 1e-4 * np.abs(matrices).max((-2, -1))
+    skew = np.abs(matrices - matrices.mT).max((-2, -1))
+    if np.any(skew > slack) or np.any(np.linalg.eigvalsh(matrices).min(-1) < -slack):
+        raise ConfigError("covariances must be symmetric and positive semidefinite.")

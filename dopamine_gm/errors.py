@@ -18,6 +18,25 @@ class RunError(Error, RuntimeError):
     """A run cannot start or go on."""
 
 
+class TaskError(RunError):
+    """A task gave something that cannot be learned from: `args` are what, and the remedy."""
+
+    def __str__(self) -> str:
+        return f"The task gave {self.args[0].rstrip(',')}. {self.args[1]}"
+
+
+_FROM_TASK = "Raised by the task "
+
+
+def blame_task(error: BaseException, which: str) -> None:
+    """Marks an error of the task's own code, so that no handler takes it for one of ours."""
+    error.add_note(_FROM_TASK + which)
+
+
+def is_from_task(error: BaseException) -> bool:
+    return any(note.startswith(_FROM_TASK) for note in getattr(error, "__notes__", ()))
+
+
 def message(error: BaseException) -> str:
     """The error's text, less the call chain that gin appends to it."""
     return str(error).split("\n  In call to configurable")[0]
@@ -40,7 +59,7 @@ def check_choice(setting: str, value: object, choices: Collection[str]) -> None:
 def check_integer(setting: str, value: object, low: int = 1, high: float = math.inf) -> None:
     whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not (whole and low <= value <= high):  # type: ignore[operator]
-        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
         raise ConfigError(f"{setting} must be a whole number {bounds}, not {value!r}.")
 
 

@@ -15,7 +15,7 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import numerics
+from dopamine_gm import numerics, overrides
 from dopamine_gm.errors import ConfigError, check_flag, check_number
 
 # GM sums exp(-d² / 2i) and MQ sums exp(-d² / i), for i = 1..10.
@@ -27,6 +27,11 @@ gin.constant("dopamine_gm.kernels.MQ_BANDWIDTHS", MQ_BANDWIDTHS)
 
 class Kernel(abc.ABC):
     """An even function of a difference. A subclass needs only `__call__`."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        shortcuts = ("slope", "expectation", "multivariate_expectation")
+        overrides.reset_shortcuts(cls, Kernel, ["__call__"], shortcuts)
 
     @abc.abstractmethod
     def __call__(self, d: tf.Tensor) -> tf.Tensor:

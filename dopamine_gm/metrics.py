@@ -18,7 +18,7 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from dopamine_gm import kernels, numerics, transport
+from dopamine_gm import kernels, numerics, overrides, transport
 from dopamine_gm.distributions import (
     Distribution,
     Mixture,
@@ -34,6 +34,10 @@ class Metric(abc.ABC):
 
     # The representations that the metric has a meaning for.
     representations: tuple[type[Distribution], ...] = (Distribution,)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        overrides.reset_shortcuts(cls, Metric, ["__call__", "distance"], ["surrogate"])
 
     @property
     def compilable(self) -> bool:
@@ -220,7 +224,7 @@ class JensenTsallis(_InnerProductMetric):
     def _floored(self, p: MultivariateGaussianMixture) -> MultivariateGaussianMixture:
         variances = tf.maximum(tf.linalg.diag_part(p.covariances), self.min_stddev**2)
         covariances = tf.linalg.set_diag(p.covariances, variances)
-        return MultivariateGaussianMixture(p.weights, p.means, covariances)
+        return p._of([p.weights, p.means, covariances])
 
 
 @gin.configurable

@@ -50,3 +50,9 @@ def multivariate_normal_pdf(offset: tf.Tensor, covariance: tf.Tensor) -> tf.Tens
     return tf.reduce_prod(normal_pdf(whitened), -1) * tf.exp(
         -tf.reduce_sum(tf.math.log(tf.linalg.diag_part(factor)), -1)
     )
+
+
+def nan_where_nan(values: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
+    """`result` [...], but NaN where `values` [..., N] has one, which a comparison passes over."""
+    spoiled = tf.reduce_any(tf.math.is_nan(values), -1)
+    return tf.where(spoiled, tf.constant(math.nan, result.dtype), result)

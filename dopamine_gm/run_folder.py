@@ -1,20 +1,21 @@
 """Where things lie in a run folder (docs/formats.md), for its writer and its readers alike."""
 
-import contextlib
 import csv
 import json
+import math
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
-
-import filelock
+from typing import Any
 
 from dopamine_gm.errors import ConfigError, RunError
+from dopamine_gm.output import tables
+from dopamine_gm.runs import locks
 
 FORMAT_VERSION = 1
-# Long enough to outlast another process that only looks at the lock.
-LOCK_WAIT = 0.5
+SCORE_COLUMNS = (
+    *("iteration", "steps", "frames", "train_return", "eval_return"),
+    *("steps_per_second", "seconds"),
+)
 
 
 def check_version(stored: dict[str, Any], path: Path, known: int = FORMAT_VERSION) -> None:
@@ -23,48 +24,6 @@ def check_version(stored: dict[str, Any], path: Path, known: int = FORMAT_VERSIO
             f"{path} has format version {stored['format_version']}, but this release reads up to "
             f"{known}. Upgrade dopamine-gm."
         )
-
-
-@contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears at `path` whole and on disk, or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode())
-
-
-def busy(folder: Path) -> RunError:
-    return RunError(f"Another process is writing to {folder}. Stop it, or use another base_dir.")
-
-
-@contextlib.contextmanager
-def only_writer(lock_file: Path) -> Iterator[None]:
-    """Holds a lock that the operating system releases when the process dies."""
-    lock = filelock.FileLock(lock_file, timeout=LOCK_WAIT, poll_interval=0.005)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise busy(lock_file.parent) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 class RunFolder:
@@ -81,16 +40,13 @@ class RunFolder:
 
     def is_locked(self, wait: float = 0.02) -> bool:
         """Whether a live process is training here."""
-        if not os.access(self.lock, os.W_OK):
-            return False
-        try:
-            with filelock.FileLock(self.lock, timeout=wait, poll_interval=0.005):
-                return False
-        except filelock.Timeout:
-            return True
+        return locks.is_held(self.lock, wait)
+
+    def has_checkpoint(self) -> bool:
+        return any(self.checkpoints.glob("ckpt.*.zip"))
 
     def require_checkpoint(self) -> None:
-        if any(self.checkpoints.glob("ckpt.*.zip")):
+        if self.has_checkpoint():
             return
         if self.info.exists():
             raise ConfigError(
@@ -112,8 +68,56 @@ class RunFolder:
         return info
 
     def read_scores(self) -> list[dict[str, str]]:
-        """One row for each finished iteration."""
+        """One row for each finished iteration, also if a spreadsheet has saved the file again."""
         if not self.scores.exists():
             return []
-        with self.scores.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            return list(csv.DictReader(file))
+        text = self.scores.read_text(encoding="utf-8-sig", errors="replace")
+        try:
+            return _as_we_write(text) or _as_people_save(self.scores, text)
+        except ConfigError as error:
+            reason = "" if isinstance(error, tables.UnknownLayout) else f" {error}"
+            raise ConfigError(
+                f"{self.scores} has been changed, and cannot be read.{reason} Delete it: running "
+                "the train command or the sweep again writes it anew."
+            ) from None
+
+
+def refuse_as_output(path: Path) -> None:
+    """Keeps a command's output file off the record of a run or a sweep."""
+    run = RunFolder(path.resolve().parent)
+    records = (run.config, run.info, run.scores, run.path / "sweep.json")
+    if path.resolve() in records and path.exists():
+        raise ConfigError(f"{path} is the record of a run or a sweep. Choose another name.")
+
+
+def _as_we_write(text: str) -> list[dict[str, str]] | None:
+    """Many times as fast as the other reader, which matters for thousands of cells."""
+    try:
+        rows = list(csv.DictReader(text.splitlines()))
+        for number, row in enumerate(rows):
+            for name in {*row, *SCORE_COLUMNS}:
+                float(row[name] or ("0" if name.startswith("eval_") else ""))
+            if row["iteration"] != str(number):
+                return None
+    except (csv.Error, KeyError, TypeError, ValueError):
+        return None
+    return rows
+
+
+def _as_people_save(path: Path, text: str) -> list[dict[str, str]]:
+    table = tables.Table(path, text, SCORE_COLUMNS)
+    names = [name for name in table.columns if name.rstrip("_0123456789") in SCORE_COLUMNS]
+    columns = {name: table.numbers(name).tolist() for name in names}
+    rows = []
+    for place, row in enumerate(
+        sorted(range(len(table.lines)), key=columns["iteration"].__getitem__)
+    ):
+        cells = {name: column[row] for name, column in columns.items()}
+        if cells["iteration"] != place:
+            raise table.error(row, f"iteration {place} was expected")
+        if empty := [n for n, x in cells.items() if math.isnan(x) and not n.startswith("eval_")]:
+            raise table.error(row, f"the {empty[0]} is empty")
+        rows.append(
+            {n: "" if math.isnan(x) else repr(x).removesuffix(".0") for n, x in cells.items()}
+        )
+    return rows

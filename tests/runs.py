@@ -14,6 +14,7 @@ from dopamine_gm.plugin import checkpoints
 from dopamine_gm.run_folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests/fixtures/format_1"
 AGENTS = ["gm_dqn", "mmdqn", "qr_dqn", "iqn"]
 # Long enough for updates, target syncs, time-outs and a replay that wraps.
 TINY = [
@@ -95,3 +96,12 @@ def files(folder):
     """Each file's bytes and time, to show that nothing was touched."""
     paths = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock")
     return {path: (path.read_bytes(), os.stat(path).st_mtime_ns) for path in paths}
+
+
+def program(folder, monkeypatch, name, script):
+    """Puts a stand-in for a program that only a GPU machine or a cluster has on the PATH."""
+    path = folder / "bin" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    monkeypatch.setenv("PATH", str(path.parent), prepend=os.pathsep)

@@ -5,7 +5,8 @@ import pytest
 from tests import runs
 
 LAYERS = [
-    {"errors", "games", "run_folder", "settings"},
+    {"errors", "games", "moved", "overrides", "output", "machine", "config"},
+    {"run_folder", "runs"},
     {"distributions", "kernels", "metrics", "ground_costs", "transport", "risk", "numerics"},
     {"analysis"},
     {"agents"},

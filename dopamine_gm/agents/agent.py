@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -128,13 +129,22 @@ class Agent(abc.ABC):
     def replay_bytes(self) -> int:
         return Replay.nbytes(self._layout, self.replay_capacity)
 
+    @property
+    def has_learned(self) -> bool:
+        return bool(self.learner.optimizer.steps.numpy())
+
     def reseed(self, seed: int) -> None:
         """Restarts the generator behind exploration and replay sampling."""
         self._rng = np.random.default_rng(seed)
 
     def returns(self, states: tf.Tensor) -> Distribution:
         """For states [B, *observation, stack], the return of each action: batch [B, actions]."""
-        return self.learner.objective.head(self.learner.online(states))
+        with self.on_device():
+            return self.learner.objective.head(self.learner.online(states))
+
+    def on_device(self) -> AbstractContextManager[None]:
+        """XLA must trace and call a function of the weights on their own device."""
+        return tf.device(self._device)
 
     def action_ranking(self, measure: risks.RiskMeasure | None = None) -> risks.RiskMeasure:
         """What picks an action from `returns`, under the agent's risk measure or another."""
@@ -272,7 +282,7 @@ class Agent(abc.ABC):
 
     def _check(self) -> None:
         name = type(self).__name__
-        check_schedule(name, self)
+        check_schedule(name, self, self.observation_shape)
         check_instance(f"{name}.metric", self.metric, metrics.Metric, "MMD")
         risks.check(f"{name}.risk", self.risk)
         check_instance(f"{name}.torso", self.torso, Torso, "Torso")

@@ -2,10 +2,12 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 
 import tensorflow as tf
 
-from dopamine_gm.errors import ConfigError
+from dopamine_gm.errors import ConfigError, RunError, is_from_task
+from dopamine_gm.machine import nvidia
 
 
 def allocate_on_demand() -> None:
@@ -22,7 +24,7 @@ def select(requested: str | None) -> str:
     present = [
         f"/{kind}:{index}"
         for kind in ("GPU", "CPU")
-        for index in range(len(tf.config.get_visible_devices(kind)))
+        for index in range(len(tf.config.list_logical_devices(kind)))
     ]
     if requested is None:
         return present[0]
@@ -31,13 +33,35 @@ def select(requested: str | None) -> str:
     if name not in present:
         raise ConfigError(
             f"tf_device is {requested!r}, but TensorFlow sees only {', '.join(present)}. "
-            "Leave tf_device unset to use what is there. A GPU needs the package's gpu extra."
+            "Leave tf_device unset to use what is there."
+            + (f" {nvidia.why_unusable('TensorFlow')}" if "GPU" in str(name) else "")
         )
     return str(name)
 
 
 def describe(name: str) -> str:
     kind, index = name[1:].split(":")
-    device = tf.config.get_visible_devices(kind)[int(index)]
+    physical = tf.config.get_visible_devices(kind)
+    # One physical device may have been split into several.
+    device = physical[min(int(index), len(physical) - 1)]
     model = tf.config.experimental.get_device_details(device).get("device_name")
     return f"{name[1:]} ({model})" if model else name[1:]
+
+
+@contextlib.contextmanager
+def memory_errors() -> Iterator[None]:
+    """Turns NumPy's, TensorFlow's and JAX's ways of running out of memory into one line."""
+    try:
+        yield
+    except Exception as error:
+        said = str(error)
+        exhausted = (
+            isinstance(error, tf.errors.ResourceExhaustedError) or "RESOURCE_EXHAUSTED" in said
+        )
+        if is_from_task(error) or not (exhausted or isinstance(error, MemoryError)):
+            raise
+        where = "GPU" if exhausted and "GPU" in select(None) + said.upper() else "machine"
+        raise RunError(
+            f"The {where} ran out of memory. Lower batch_size or the network's size, or run fewer "
+            "jobs on it at once."
+        ) from error

@@ -1,8 +1,14 @@
 """When an agent explores and learns, and the checks on that which hold for all four agents."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from dopamine_gm.errors import ConfigError, RunError, check_integer, check_number
+
+MAX_BATCH_SIZE = 1_000_000
+# Numbers in a batch's states: 9,000 Atari transitions.
+MAX_BATCH_NUMBERS = 2**28
 
 
 def linearly_decaying_epsilon(
@@ -13,7 +19,7 @@ def linearly_decaying_epsilon(
     return epsilon + (1 - epsilon) * min(max(share_left, 0.0), 1.0)
 
 
-def check_schedule(name: str, settings: Any) -> None:
+def check_schedule(name: str, settings: Any, observation_shape: Sequence[int] = ()) -> None:
     """Checks the attributes of `settings` that bear the names of Dopamine's arguments."""
     check_integer(f"{name}.stack_size", settings.stack_size, 1, 255)
     for setting in (
@@ -30,6 +36,10 @@ def check_schedule(name: str, settings: Any) -> None:
         check_integer(f"{name}.{setting}", getattr(settings, setting))
     for setting in ("gamma", "epsilon_train", "epsilon_eval"):
         check_number(f"{name}.{setting}", getattr(settings, setting), 0, 1, "[]")
+
+    state_size = max(1, settings.stack_size * math.prod(observation_shape))
+    largest = min(MAX_BATCH_SIZE, max(32, MAX_BATCH_NUMBERS // state_size))
+    check_integer(f"{name}.batch_size", settings.batch_size, 1, largest)
 
     # A whole transition, with one slot to spare for a time-out's last observation.
     transition = settings.stack_size + settings.update_horizon + 1

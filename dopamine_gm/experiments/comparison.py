@@ -173,6 +173,11 @@ class Comparison:
     def _note_lengths(self, runs: list[Run]) -> None:
         if unfinished := [run.method for run in runs if run.unfinished]:
             self.notes.append(f"{len(unfinished)} runs are unfinished, of {_list(unfinished)}.")
+        if untrained := [run.method for run in runs if not run.learned]:
+            self.notes.append(
+                f"{len(untrained)} runs never left their warm-up, and have learned nothing, of "
+                f"{_list(untrained)}."
+            )
         # The aggregates pool their games. Any other game is compared only with itself.
         pools = collections.defaultdict(list)
         for run in runs:
@@ -212,6 +217,11 @@ class Comparison:
             self.notes.append(
                 f"With fewer than 5 seeds a game, intervals are too narrow: {_list(few)}."
             )
+        groups = [(method, runs) for method, by in self.runs.items() for runs in by.values()]
+        if shared := [m for m, runs in groups if len({run.seed for run in runs}) < len(runs)]:
+            self.notes.append(
+                f"Runs that share a seed are not independent, yet each counts: {_list(shared)}."
+            )
         if uneven := [method for method in counts if len(set(counts[method])) > 1]:
             self.notes.append(f"Games with more runs weigh more in the IQM of {_list(uneven)}.")
 
@@ -219,14 +229,15 @@ class Comparison:
 def _select(runs: list[Run], options: Options, notes: list[str]) -> list[Run]:
     if len(options.games) == 1:
         name = options.games[0]
-        known = (run.game for run in runs if _matches(name, run.game))
-        game = next(known, atari_scores.find(name) or name)
+        game = min(
+            _named(name, {run.game for run in runs}), default=atari_scores.find(name) or name
+        )
         for run in runs:
             if run.game == UNKNOWN_GAME and run.frames is not None:
                 run.game, run.frames = game, run.frames * (4 if atari_scores.find(game) else 1)
     present = {run.game for run in runs}
     for name in options.games:
-        if not any(_matches(name, game) for game in present):
+        if not _named(name, present):
             raise ConfigError(f"No source has the game {name!r}. {suggest(name, present)}")
     if UNKNOWN_GAME in present:
         notes.append(
@@ -235,7 +246,8 @@ def _select(runs: list[Run], options: Options, notes: list[str]) -> list[Run]:
         )
     methods = [run.method for run in runs]
     if options.games:
-        runs = [run for run in runs if any(_matches(name, run.game) for name in options.games)]
+        chosen = set().union(*(_named(name, present) for name in options.games))
+        runs = [run for run in runs if run.game in chosen]
     if options.max_frames is not None:
         for run in runs:
             if run.frames is None:
@@ -254,8 +266,15 @@ def _select(runs: list[Run], options: Options, notes: list[str]) -> list[Run]:
     return runs
 
 
-def _matches(asked: str, game: str) -> bool:
-    return games.key(asked) == games.key(game)
+def _named(asked: str, present: set[str]) -> set[str]:
+    """The game of exactly that name, or else those that are spelled like it, in its suite."""
+    if exact := {game for game in present if game.casefold() == asked.casefold()}:
+        return exact
+    alike = {game for game in present if games.key(game) == games.key(asked)}
+    minatar = {game for game in alike if game.lower().startswith("minatar/")}
+    if asked.lower().startswith("minatar/"):
+        return minatar
+    return alike - minatar or (set() if asked.lower().startswith("ale/") else minatar)
 
 
 def _list(names: Iterable[str]) -> str:

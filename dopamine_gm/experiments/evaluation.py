@@ -16,6 +16,7 @@ from dopamine_gm.analysis import calibration
 from dopamine_gm.distributions import Distribution, Particles
 from dopamine_gm.errors import ConfigError, check_integer, check_number
 from dopamine_gm.experiments import style, text_table
+from dopamine_gm.output import files
 from dopamine_gm.plugin import episodes
 from dopamine_gm.plugin.environments.base import Reward
 from dopamine_gm.plugin.policy import Policy
@@ -46,7 +47,8 @@ class Recorder:
         if max_steps is not None:
             limit = min(max_steps, settings.max_steps_per_episode or max_steps)
             settings = dataclasses.replace(settings, max_steps_per_episode=limit)
-        return episodes.play(self, policy.environment, settings)
+        with episodes.own_generators(seeds[1]):
+            return episodes.play(self, policy.environment, settings)
 
     def begin_episode(self, observation: np.ndarray) -> int:
         self._policy.reset()
@@ -204,5 +206,5 @@ def plot_calibration(results: Sequence[dict[str, Any]], path: Path) -> None:
             axes.set(title=result["method"], ylim=(0, 1.05 * top))
         figure.supxlabel("predicted cdf at the outcome", size=10)
         figure.supylabel("share of states", size=10)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=130)
+        with files.output_file(path) as partial:
+            figure.savefig(partial, dpi=130)

@@ -13,10 +13,12 @@ import gin
 
 from dopamine_gm import games, run_folder
 from dopamine_gm.errors import ConfigError, RunError, check_integer
+from dopamine_gm.output import files
 
 MANIFEST = "sweep.json"
 FORMAT_VERSION = 1
 MAX_CELLS = 20_000
+PLUGIN_FILE = "gin_configs/plugin.gin"
 
 
 @dataclasses.dataclass
@@ -38,6 +40,7 @@ class Cell:
         return [
             *(sys.executable, "-m", "dopamine.discrete_domains.train"),
             f"--base_dir={base_dir / self.folder}",
+            f"--gin_files={PLUGIN_FILE}",
             *(f"--gin_files={file}" for file in self.gin_files),
             *(f"--gin_bindings={binding}" for binding in self.gin_bindings + self.own_bindings),
         ]
@@ -82,8 +85,8 @@ class Sweep:
             entries = self.methods[method]
             entries = [entries] if isinstance(entries, str) else entries
             _check_list(f"The method {method!r}", entries, str, "['a.gin', 'gamma = 0.9']")
-            files = [entry for entry in entries if entry.endswith(".gin")]
-            bindings = [*self.gin_bindings, *(entry for entry in entries if entry not in files)]
+            gin_files = [entry for entry in entries if entry.endswith(".gin")]
+            bindings = [*self.gin_bindings, *(entry for entry in entries if entry not in gin_files)]
             if taken := [b for b in bindings if re.match(r"\s*(game|seed)\s*=", b)]:
                 raise ConfigError(f"The sweep sets game and seed itself. Remove {taken[0]!r}.")
             # Any spelling of an Atari game is one folder, but a task's version counts.
@@ -96,7 +99,7 @@ class Sweep:
                     f"Two cells would share the folder {folder}. List each game and seed once, "
                     "and give methods names that differ in letters or digits."
                 )
-            cells[folder] = Cell(method, game, seed, folder, files, bindings)
+            cells[folder] = Cell(method, game, seed, folder, gin_files, bindings)
         return list(cells.values())
 
 
@@ -130,4 +133,4 @@ def write_manifest(base_dir: Path, cells: Sequence[Cell]) -> None:
         if earlier.slurm_job or (base_dir / earlier.folder).exists():
             listed.setdefault(earlier.folder, earlier)
     manifest = {"format_version": FORMAT_VERSION, "cells": list(map(vars, listed.values()))}
-    run_folder.write_text(base_dir / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+    files.write_text(base_dir / MANIFEST, json.dumps(manifest, indent=1) + "\n")

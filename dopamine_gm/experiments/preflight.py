@@ -3,10 +3,12 @@
 The check runs in a process of its own, so that the sweep holds neither TensorFlow nor a GPU.
 """
 
-import itertools
+import collections
 import json
+import os
 import subprocess
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,12 @@ from typing import Any
 import gin
 
 from dopamine_gm import errors
+from dopamine_gm.config import loading, mistakes, statements, usage
 from dopamine_gm.experiments.grid import Cell
+from dopamine_gm.machine import memory, nvidia
+from dopamine_gm.output import console
 from dopamine_gm.run_folder import RunFolder
+from dopamine_gm.runs import identity, record
 
 # Python, TensorFlow and the networks, beside the replay.
 _PROCESS_BYTES = 1_200_000_000
@@ -24,62 +30,105 @@ _PROCESS_BYTES = 1_200_000_000
 def check(cells: Sequence[Cell], base_dir: Path, local_jobs: int) -> None:
     """Raises ConfigError, or fills in `num_iterations`. `local_jobs` is 0 for another machine."""
     request = {"cells": list(map(vars, cells)), "base_dir": str(base_dir), "local_jobs": local_jobs}
+    demand = {nvidia.DEVICE_VARIABLE: "gpu"} if local_jobs and nvidia.given_gpus() else {}
     process = subprocess.run(
-        [sys.executable, "-m", __name__], input=json.dumps(request), capture_output=True, text=True
+        [sys.executable, "-m", __name__],
+        input=json.dumps(request),
+        capture_output=True,
+        text=True,
+        env=os.environ | demand,
     )
     if process.returncode:
         raise errors.RunError(f"Could not check the sweep:\n{process.stderr[-2000:]}")
     answer = json.loads(process.stdout.splitlines()[-1])
     if "error" in answer:
         raise errors.ConfigError(f"{answer['error']}\nNothing was started.")
+    for warning in answer.get("warnings", ()):
+        console.warn(warning)
     for cell in cells:
         cell.num_iterations = answer["num_iterations"][cell.method]
 
 
-def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, Any]:
-    from dopamine_gm.plugin import configuration, factory, memory, registration
+class _Method:
+    """One method, built once, against which each of its cells is checked."""
 
-    lengths, replays, games_checked = {}, [], set()
-    for method, group in itertools.groupby(
-        sorted(cells, key=lambda c: c.method), lambda c: c.method
-    ):
-        runner = None
-        for cell in group:
-            folder = RunFolder(base_dir / cell.folder)
-            try:
-                if runner is None:
-                    gin.clear_config()
-                    bindings = cell.gin_bindings + cell.own_bindings
-                    if not local_jobs:
-                        bindings += [
-                            f"{kind.__name__}.tf_device = None" for kind in factory.AGENTS.values()
-                        ]
-                    gin.parse_config_files_and_bindings(
-                        cell.gin_files, bindings, finalize_config=False
-                    )
-                    # Building writes nothing, so the folder need not exist.
-                    runner = registration.create_own_runner(
-                        str(base_dir / ".unused"), check_memory=False
-                    )
-                    if (runner.seed, gin.get_bindings(type(runner.environment)).get("game")) != (
-                        cell.seed,
-                        cell.game,
-                    ):
-                        raise errors.ConfigError(
-                            "Its gin files must use the macros %game and %seed."
-                        )
-                gin.parse_config(cell.own_bindings)
-                if (type(runner.environment), cell.game) not in games_checked:
-                    games_checked.add((type(runner.environment), cell.game))
-                    factory.create_environment(runner.settings)
-                if folder.config.exists() and folder.read_scores():
-                    configuration.check_unchanged(folder.config.read_text("utf-8"), folder.path)
-            # Gin reports a bad file with built-in errors of many kinds.
-            except Exception as error:
-                return {"error": f"{method} on {cell.game}: {errors.message(error)}"}
-        assert runner is not None
-        lengths[method] = runner.settings.num_iterations
-        replays.append(runner.agent.replay_bytes)
+    def __init__(self, cells: Sequence[Cell], base_dir: Path, here: bool) -> None:
+        from dopamine_gm.plugin import factory, registration
+
+        self._base_dir, first = base_dir, cells[0]
+        bindings = first.gin_bindings + first.own_bindings
+        anywhere = [f"{kind.__name__}.tf_device = None" for kind in factory.AGENTS.values()]
+        anywhere += ["ResumableRunner.device = None"]
+        loading.parse(first.gin_files, bindings + ([] if here else anywhere))
+        sources = statements.Sources(first.gin_files, bindings)
+        with mistakes.located(sources):
+            # Building writes nothing, so the folder need not exist.
+            self.runner = registration.create_own_runner(
+                str(base_dir / ".unused"), check_memory=False
+            )
+        game = gin.get_bindings(type(self.runner.environment)).get("game")
+        if (self.runner.seed, game) != (first.seed, first.game):
+            raise errors.ConfigError("Its gin files must use the macros %game and %seed.")
+        started = (record.stored_config(RunFolder(base_dir / cell.folder)) for cell in cells)
+        accepted = statements.values(next(filter(None, started), ""))
+        self.idle = mistakes.without_effect(sources, self.runner.usage, accepted)
+        self.other_budgets: set[str] = set()
+        self._checked: set[str] = set()
+
+    def check_game(self, cell: Cell) -> None:
+        from dopamine_gm.plugin import factory
+
+        gin.parse_config(cell.own_bindings)
+        factory.create_environment(self.runner.settings)
+
+    def check_stored(self, cell: Cell) -> None:
+        from dopamine_gm.plugin import factory
+
+        folder = RunFolder(self._base_dir / cell.folder)
+        if not (stored := record.stored_config(folder)):
+            return
+        # Most cells differ only in these two lines, and parsing each would take minutes.
+        shared = stored
+        for binding in cell.own_bindings:
+            shared = shared.replace(f"\n{binding}\n", "\n")
+        if shared in self._checked:
+            return
+        gin.parse_config(cell.own_bindings)
+        factory.keep_channel_order(stored, self.runner.environment)
+        now = usage.current()
+        identity.check_unchanged(stored, now, folder.path)
+        budget = record.budget_in(statements.expanded(statements.values(stored), {}))
+        if budget != record.budget_in(now.values):
+            self.other_budgets.add(record.describe(budget))
+        self._checked.add(shared)
+
+
+def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, Any]:
+    by_method = collections.defaultdict(list)
+    for cell in cells:
+        by_method[cell.method].append(cell)
+    lengths, replays, idle, warnings, games_checked = {}, [], {}, [], set()
+    for name, group in by_method.items():
+        cell = group[0]
+        try:
+            method = _Method(group, base_dir, here=local_jobs > 0)
+            for cell in group:
+                if (game := (type(method.runner.environment), cell.game)) not in games_checked:
+                    games_checked.add(game)
+                    method.check_game(cell)
+                method.check_stored(cell)
+        except errors.Error as error:
+            return {"error": f"{name} on {cell.game}: {errors.message(error)}"}
+        except Exception:
+            return {"error": f"{name} on {cell.game}:\n{traceback.format_exc()}"}
+        lengths[name], idle[name] = method.runner.settings.num_iterations, method.idle
+        replays.append(method.runner.agent.replay_bytes)
+        warnings += [
+            f"Cells of {name} have run with {budget}. Only further iterations take the new lengths."
+            for budget in sorted(method.other_budgets)
+        ]
+    if never := _idle_wherever_bound(idle, {name: group[0] for name, group in by_method.items()}):
+        warnings.append(console.idle_warning(never))
 
     jobs = min(local_jobs, len(cells))
     needed, free = jobs * (max(replays) + _PROCESS_BYTES) - _PROCESS_BYTES, memory.available()
@@ -88,7 +137,18 @@ def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, An
             "error": f"{jobs} jobs at once need {needed / 1e9:.1f} GB, but only "
             f"{free / 1e9:.1f} GB of memory is available. Lower --jobs or replay_capacity."
         }
-    return {"num_iterations": lengths}
+    return {"num_iterations": lengths} | ({"warnings": warnings} if warnings else {})
+
+
+def _idle_wherever_bound(idle: dict[str, list[str]], examples: dict[str, Cell]) -> list[str]:
+    """A binding that all methods share need serve only one of them."""
+    shared = set.intersection(*(set(cell.gin_bindings) for cell in examples.values()))
+    return [
+        line
+        for line in dict.fromkeys(line for lines in idle.values() for line in lines)
+        if all(line in lines for lines in idle.values())
+        or not any(f'"{binding.strip()}"' in line for binding in shared)
+    ]
 
 
 def _main() -> None:

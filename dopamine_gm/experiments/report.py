@@ -10,13 +10,22 @@ import jinja2
 
 from dopamine_gm.experiments import plots, readers, style, text_table
 from dopamine_gm.experiments.comparison import STATISTICS, Comparison, Options
-from dopamine_gm.experiments.readers import long_form, tables
+from dopamine_gm.experiments.readers import long_form
+from dopamine_gm.output import files, tables
 
 
 def write(sources: Sequence[str], out: Path, options: Options, returns: str = "eval") -> str:
     """Writes the report into `out`, and returns its table and notes as text."""
     notes: list[str] = []
-    comparison = Comparison(readers.read_sources(sources, returns, notes), options, notes)
+    read: set[Path] = set()
+    comparison = Comparison(readers.read_sources(sources, returns, notes, read), options, notes)
+    with files.result_folder(out, "report", readers.REPORT_MARKS, read) as scratch:
+        text = _write_files(comparison, sources, scratch)
+    return f"{text}\nThe report is {out / 'report.html'}"
+
+
+def _write_files(comparison: Comparison, sources: Sequence[str], out: Path) -> str:
+    options, notes = comparison.options, comparison.notes
     runs = [run for method in comparison.methods for run in comparison.runs_of(method)]
     kinds = {run.protocol.get("returns") for run in runs}
     summary = comparison.summary()
@@ -28,7 +37,6 @@ def write(sources: Sequence[str], out: Path, options: Options, returns: str = "e
         f"{games} game{'s' * (games != 1)}, with 95% intervals."
     )
 
-    out.mkdir(parents=True, exist_ok=True)
     tables.write(out / "summary.csv", [summary[0], *(row.values() for row in summary)])
     tables.write(out / "curves.csv", long_form.rows(runs))
     with style.applied():
@@ -51,7 +59,7 @@ def write(sources: Sequence[str], out: Path, options: Options, returns: str = "e
     )
     (out / "report.html").write_text(page, encoding="utf-8")
     lines = [subject, "", text_table.render(table), "", *(f"Note: {note}" for note in notes)]
-    return "\n".join([*lines, f"The report is {out / 'report.html'}"])
+    return "\n".join(lines)
 
 
 def _summary_table(summary: list[dict[str, Any]]) -> list[list[str]]:

@@ -31,6 +31,7 @@ class Run:
     unfinished: bool = False
     steps_per_second: float | None = None
     head_size: int | None = None
+    learned: bool = True  # false while it is still in its warm-up
 
     def __post_init__(self) -> None:
         self.keep(np.isfinite(self.scores))

@@ -2,8 +2,10 @@
 
 import dataclasses
 import getpass
+import hashlib
+import os
+import re
 import shutil
-import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,9 +13,10 @@ from typing import Any
 
 import gin
 
-from dopamine_gm.errors import RunError, check_integer
+from dopamine_gm.errors import ConfigError, RunError, check_integer
 from dopamine_gm.experiments import processes
 from dopamine_gm.experiments.grid import Cell
+from dopamine_gm.machine import nvidia
 
 # Slurm's default MaxArraySize is 1001.
 _ARRAY_SIZE = 1000
@@ -26,6 +29,7 @@ class Slurm:
 
     Attributes:
         partition: None is the cluster's default.
+        memory_gb: None asks for no memory, as does a memory option among `options`.
         minutes: the time limit, near which a job is requeued. It must cover one iteration.
         max_parallel: how many cells of an array may run at once.
         max_requeues: for time-outs. Pre-emptions are not counted.
@@ -35,7 +39,7 @@ class Slurm:
     partition: str | None = None
     gpus: int = 1
     cpus: int = 4
-    memory_gb: int = 12
+    memory_gb: int | None = 12
     minutes: int = 24 * 60
     max_parallel: int = 256
     max_requeues: int = 100
@@ -45,12 +49,18 @@ class Slurm:
         for name, least in {
             "gpus": 0,
             "cpus": 1,
-            "memory_gb": 1,
             "minutes": 3,
             "max_parallel": 1,
         }.items():
             check_integer(f"Slurm.{name}", getattr(self, name), least)
         check_integer("Slurm.max_requeues", self.max_requeues, 0)
+        if self.memory_gb is not None:
+            check_integer("Slurm.memory_gb", self.memory_gb)
+        if not isinstance(self.options, dict):
+            raise ConfigError(
+                f"Slurm.options must be like {{'account': 'lab'}}, not {self.options!r}."
+            )
+        self.options = {str(k).lstrip("-").replace("-", "_"): v for k, v in self.options.items()}
 
     def submit(self, cells: Sequence[Cell], base_dir: Path, on_submit: Callable[[], None]) -> None:
         """Sets each cell's `slurm_job`, and calls `on_submit` after each array."""
@@ -58,21 +68,27 @@ class Slurm:
 
         if not shutil.which("sbatch"):
             raise RunError("--slurm needs Slurm's sbatch, which is not here. Use a login node.")
-        executor = submitit.SlurmExecutor(base_dir / ".slurm", max_num_timeout=self.max_requeues)
+        executor = submitit.SlurmExecutor(_log_folder(base_dir), max_num_timeout=self.max_requeues)
+        # Sbatch rejects two ways of asking for one thing.
+        memory = self.memory_gb and not self.options.keys() & {"mem", "mem_per_cpu", "mem_per_gpu"}
+        own_gpus = any(re.match("gpus|gres.*gpu", f"{k}{v}") for k, v in self.options.items())
         executor.update_parameters(
             job_name="dopamine-gm",
             time=self.minutes,
             cpus_per_task=self.cpus,
-            mem=f"{self.memory_gb}G",
+            **({"mem": f"{self.memory_gb}G"} if memory else {}),
             array_parallelism=self.max_parallel,
             additional_parameters={"requeue": True} | self.options,
             **({"partition": self.partition} if self.partition else {}),
-            **({"gres": f"gpu:{self.gpus}"} if self.gpus else {}),
+            **({"gres": f"gpu:{self.gpus}"} if self.gpus and not own_gpus else {}),
         )
-        for first in range(0, len(cells), _ARRAY_SIZE):
-            array = cells[first : first + _ARRAY_SIZE]
+        size, gpu = _array_size(), bool(self.gpus or own_gpus)
+        for first in range(0, len(cells), size):
+            array = cells[first : first + size]
             try:
-                jobs = executor.submit_array([_Job(cell, base_dir.resolve()) for cell in array])
+                jobs = executor.submit_array(
+                    [_Job(cell, base_dir.resolve(), gpu) for cell in array]
+                )
             except submitit.core.utils.FailedJobError as error:
                 raise RunError(
                     f"Slurm refused the jobs. Check the Slurm.* settings.\n{error}"
@@ -86,12 +102,12 @@ class Slurm:
 class _Job:
     cell: Cell
     base_dir: Path
+    gpu: bool = False  # which a job pickled by release 0.1.0 does not say
 
     def __call__(self) -> None:
-        status = processes.start(self.cell, self.base_dir).wait()
-        # Slurm's warning of a time-out may reach the train command as well.
-        if status != -signal.SIGUSR2:
-            processes.record_exit(self.cell, self.base_dir, status)
+        demand = {nvidia.DEVICE_VARIABLE: "gpu"} if self.gpu or os.getenv("SLURM_JOB_GPUS") else {}
+        status = processes.start(self.cell, self.base_dir, env=os.environ | demand).wait()
+        processes.record_exit(self.cell, self.base_dir, status)
         if status:
             raise RunError(f"See {self.base_dir / self.cell.folder / processes.LOG}.")
 
@@ -100,6 +116,29 @@ class _Job:
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
+
+
+def _log_folder(base_dir: Path) -> Path:
+    """`.slurm`, which links elsewhere if Slurm would take a % in its path for a pattern."""
+    folder = base_dir.resolve() / ".slurm"
+    if "%" not in str(folder):
+        return folder
+    name = hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    elsewhere = Path.home() / ".cache/dopamine-gm/slurm" / name
+    elsewhere.mkdir(parents=True, exist_ok=True)
+    if not os.path.lexists(folder):
+        folder.symlink_to(elsewhere)
+    return elsewhere
+
+
+def _array_size() -> int:
+    """The most jobs that this cluster takes in one array."""
+    if not shutil.which("scontrol"):
+        return _ARRAY_SIZE
+    config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+    limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config)
+    # Submitit sends a single job as no array, which serves where arrays are turned off.
+    return max(1, min([_ARRAY_SIZE, *map(int, limits)]))
 
 
 def queued_jobs() -> set[str]:

@@ -8,11 +8,13 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from dopamine_gm.errors import ConfigError
+from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.experiments import grid, processes, slurm, text_table
 from dopamine_gm.run_folder import RunFolder
 
-_ASKED_TO_STOP = {str(status) for n in (signal.SIGINT, signal.SIGTERM) for status in (-n, 128 + n)}
+_ASKED_TO_STOP = {
+    str(status) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2) for status in (-n, 128 + n)
+}
 
 
 @dataclasses.dataclass
@@ -80,7 +82,7 @@ def of_folder(base_dir: Path) -> list[Status]:
 
 def describe(statuses: Sequence[Status], base_dir: Path) -> str:
     table: list[list[object]] = [
-        ["method", "game", "seed", "state", "iterations", "score", "time left"]
+        ["method", "game", "seed", "state", "iterations", "score", "time left", "device"]
     ]
     for each in statuses:
         cell = each.cell
@@ -94,6 +96,7 @@ def describe(statuses: Sequence[Status], base_dir: Path) -> str:
                 progress,
                 each.latest_score,
                 each.time_left,
+                _device(RunFolder(base_dir / cell.folder)),
             ]
         )
     counts = collections.Counter(each.state for each in statuses)
@@ -105,3 +108,11 @@ def describe(statuses: Sequence[Status], base_dir: Path) -> str:
         if s.state == "failed"
     ]
     return "\n".join(lines)
+
+
+def _device(folder: RunFolder) -> str:
+    """That of the latest start."""
+    try:
+        return folder.read_info()["starts"][-1]["device"]
+    except (OSError, RunError, LookupError):
+        return "-"

@@ -1,6 +1,8 @@
 """Figures and tables for the kernel fit test and the contraction measurement."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -8,10 +10,28 @@ from matplotlib.figure import Figure
 
 from dopamine_gm.analysis.contraction import Contraction
 from dopamine_gm.analysis.fit import Fit, FitTest
+from dopamine_gm.config import loading, mistakes, usage
 from dopamine_gm.experiments import style, text_table
-from dopamine_gm.experiments.readers import tables
+from dopamine_gm.output import console, files, tables
 
 SIGNIFICANCE = 0.05
+_HEADERS = {"fit": b"kernel,seed,p_value", "contraction": b"metric,noise,median_ratio"}
+
+
+def run(
+    write: Callable[[Any, Path], str],
+    kind: type,
+    gin_files: Sequence[str],
+    bindings: Sequence[str],
+    out: Path,
+) -> str:
+    """Calls `fit` or `contraction` on a study of that `kind`, as gin describes it."""
+    sources, name = loading.parse(gin_files, bindings), write.__name__
+    with files.result_folder(out, name, {f"{name}.csv": _HEADERS[name]}) as scratch:
+        with mistakes.located(sources):
+            table = write(kind(), scratch)
+        console.warn_of_idle(mistakes.without_effect(sources, usage.current()))
+    return table.replace(str(scratch), str(out))
 
 
 def contraction(study: Contraction, out: Path) -> str:

@@ -6,11 +6,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from dopamine_gm import run_folder, settings
+from dopamine_gm import run_folder
+from dopamine_gm.config import loading, mistakes, usage
 from dopamine_gm.errors import check_integer
 from dopamine_gm.experiments import grid, preflight, processes, slurm, status
+from dopamine_gm.output import console, files
+from dopamine_gm.runs import locks
 
-_say = functools.partial(print, flush=True)
+_say = console.say
 _TO_RUN = ("waiting", "stopped", "failed")
 
 
@@ -23,11 +26,14 @@ def run(
     wait: bool = False,
     dry_run: bool = False,
 ) -> int:
-    """Returns the exit status: 0 only if no cell failed and no signal stopped the sweep."""
+    """Returns the exit status: 0 only if every cell has finished, or was just submitted."""
     check_integer("--jobs", jobs)
     base_dir = run_folder.RunFolder(base_dir).path
-    settings.parse([gin_file], gin_bindings)
-    cells, cluster = grid.Sweep().cells(), slurm.Slurm()
+    sources = loading.parse([gin_file], gin_bindings)
+    with mistakes.located(sources):
+        cells, cluster = grid.Sweep().cells(), slurm.Slurm()
+    if idle := mistakes.without_effect(sources, usage.current()):
+        console.warn(f"{console.idle_warning(idle)} Those for the cells go in Sweep.gin_bindings.")
     _say(f"Checking {len(cells)} cells.")
     preflight.check(cells, base_dir, 0 if on_slurm else jobs)
     if dry_run:
@@ -37,10 +43,12 @@ def run(
             _say(shlex.join(cell.command(base_dir)))
         return 0
 
-    base_dir.mkdir(parents=True, exist_ok=True)
+    with files.disk_errors(base_dir):
+        base_dir.mkdir(parents=True, exist_ok=True)
     stopped_by = None
-    with run_folder.only_writer(base_dir / ".lock"):
-        to_run = [each.cell for each in _survey(cells, base_dir) if each.state in _TO_RUN]
+    with files.disk_errors(base_dir), locks.only_writer(base_dir / ".lock"):
+        wanted = _TO_RUN if on_slurm else (*_TO_RUN, "running")
+        to_run = [each.cell for each in _survey(cells, base_dir) if each.state in wanted]
         record = functools.partial(grid.write_manifest, base_dir, cells)
         record()
         if to_run and on_slurm:
@@ -58,7 +66,7 @@ def run(
     if stopped_by:
         _say("Stopped. Run the same command again to resume.")
         return 128 + stopped_by
-    return int(any(each.state in _TO_RUN for each in statuses))
+    return int(any(each.state != "finished" for each in statuses))
 
 
 def _survey(cells: list[grid.Cell], base_dir: Path) -> list[status.Status]:

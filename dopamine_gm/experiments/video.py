@@ -15,6 +15,7 @@ from dopamine_gm.distributions import GaussianMixture, Particles
 from dopamine_gm.errors import ConfigError, check_integer
 from dopamine_gm.experiments import style
 from dopamine_gm.experiments.evaluation import Recorder
+from dopamine_gm.output import files
 from dopamine_gm.plugin.policy import Policy
 
 MAX_STEPS = 27_000
@@ -49,8 +50,9 @@ def write(policy: Policy, out: Path, seed: int = 0, max_steps: int = 1000) -> in
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    policy.environment.reset()
-    picture = policy.environment.render()
+    policy.environment.prepare_to_render()
+    pictures: list[np.ndarray] = []
+    Recorder(policy, seed, lambda _: pictures.append(policy.environment.render())).play(0, 1)
 
     # A first play of the same episode finds axes that can stay still.
     seen: list[GaussianMixture] = []
@@ -60,12 +62,11 @@ def write(policy: Policy, out: Path, seed: int = 0, max_steps: int = 1000) -> in
     edges = np.linspace(low - 0.05 * (high - low), high + 0.05 * (high - low), _BINS + 1)
     peak = np.percentile([_shares(returns, edges).max() for returns in sampled], 80)
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.touch()
-    with style.applied():
-        screen = _Screen(policy, picture, edges, peak)
+    with style.applied(), files.output_file(out) as partial:
+        partial.touch()
+        screen = _Screen(policy, pictures[0], edges, peak)
         writer = imageio_ffmpeg.write_frames(
-            str(out.resolve()),
+            str(partial),
             screen.canvas.get_width_height(),
             fps=policy.environment.steps_per_second,
             ffmpeg_log_level="error",

@@ -1,5 +1,6 @@
 """Networks for the bundled agents on our `Torso`, for the tasks where Dopamine has none."""
 
+import dataclasses
 import math
 
 import jax
@@ -16,9 +17,12 @@ class _OnTorso(nn.Module):
     convolutions: tuple[tuple[int, int, int], ...]
     hidden_units: tuple[int, ...]
     input_scale: float
+    channels_first: bool | None = dataclasses.field(default=None, kw_only=True)
 
     def features(self, state: jax.Array) -> jax.Array:
         x = state.astype(jnp.float32) / self.input_scale
+        if self.channels_first:
+            x = jnp.moveaxis(x, 0, 2)
         if self.convolutions:
             x = x.reshape(*x.shape[:2], -1)
         for filters, size, stride in self.convolutions:

@@ -1,10 +1,10 @@
 """Dopamine's own QR-DQN and IQN, made seedable and resumable from outside. They learn unchanged."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import os
-import random
 import types
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,7 @@ import gin
 import jax
 import numpy as np
 import tensorflow as tf
+from dopamine.jax.agents.dqn.dqn_agent import create_optimizer
 from dopamine.jax.agents.implicit_quantile.implicit_quantile_agent import JaxImplicitQuantileAgent
 from dopamine.jax.agents.quantile.quantile_agent import JaxQuantileAgent
 from dopamine.replay_memory.circular_replay_buffer import OutOfGraphReplayBuffer
@@ -22,9 +23,11 @@ from dopamine_gm import risk
 from dopamine_gm.agents import devices, schedule
 from dopamine_gm.agents.networks import Torso
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
+from dopamine_gm.config import usage
 from dopamine_gm.distributions import Particles
-from dopamine_gm.errors import ConfigError
-from dopamine_gm.plugin import baseline_networks, configuration, memory
+from dopamine_gm.errors import ConfigError, check_integer, check_number
+from dopamine_gm.machine import memory
+from dopamine_gm.plugin import baseline_networks
 from dopamine_gm.plugin.environments import Environment
 
 # For each name: Dopamine's agent, the replay that it builds, and its network on our torso.
@@ -41,14 +44,38 @@ BUNDLED = {
     ),
 }
 _TREES = {WEIGHTS: "online_params", "target/": "target_network_params", "adam/": "optimizer_state"}
+_SIZES = {
+    *("num_atoms", "quantile_embedding_dim"),
+    *("num_tau_samples", "num_tau_prime_samples", "num_quantile_samples"),
+}
+# The losses are quadratic in these sizes.
+MAX_QUANTILES = 4096
+
+
+def has_gpu() -> bool:
+    _share_the_gpu()
+    return jax.devices()[0].platform == "gpu"
+
+
+def _share_the_gpu() -> None:
+    """TensorFlow starts in this process too, so neither may take all of its memory."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    devices.allocate_on_demand()
 
 
 class Baseline:
     """Gives a bundled agent the interface of ours. Its other attributes show through."""
 
-    def __init__(self, name: str, environment: Environment, seed: int, check_memory: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        environment: Environment,
+        seed: int,
+        check_memory: bool,
+        device: str | None = None,
+    ) -> None:
         agent_class, replay_class, network = BUNDLED[name]
-        settings = configuration.arguments(agent_class) | gin.get_bindings(replay_class)
+        settings = usage.arguments(agent_class) | gin.get_bindings(replay_class)
         settings["num_actions"] = int(environment.action_space.n)
         for required in ("replay_capacity", "batch_size"):
             if required not in settings:
@@ -56,7 +83,14 @@ class Baseline:
                     f"{replay_class.__name__}.{required} is not set. Start from a gin file such "
                     "as gin_configs/atari/qr_dqn.gin."
                 )
-        schedule.check_schedule(agent_class.__name__, types.SimpleNamespace(**settings))
+        shape = environment.observation_shape
+        schedule.check_schedule(agent_class.__name__, types.SimpleNamespace(**settings), shape)
+        for size in settings.keys() & _SIZES:
+            check_integer(f"{agent_class.__name__}.{size}", settings[size], 1, MAX_QUANTILES)
+        check_number(f"{agent_class.__name__}.kappa", settings["kappa"], ends="[)")
+        for number, value in usage.arguments(create_optimizer).items():
+            if number in ("learning_rate", "beta1", "beta2", "eps") and not callable(value):
+                check_number(f"create_optimizer.{number}", value, ends="[)")
         frame = (
             math.prod(environment.observation_shape)
             * np.dtype(environment.observation_dtype).itemsize
@@ -65,23 +99,27 @@ class Baseline:
         if check_memory:
             memory.check_replay(settings["replay_capacity"], self.replay_bytes)
 
-        # TensorFlow starts in this process too, so neither may take the whole GPU.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        devices.allocate_on_demand()
+        _share_the_gpu()
+        self._device = jax.devices(device)[0]
         torso = Torso()
-        torso.check(environment.observation_shape)
+        torso.check(shape, settings["stack_size"])
         layers = dataclasses.asdict(torso)
         is_stock = layers == {field.name: field.default for field in dataclasses.fields(Torso)}
         stock_fits = is_stock and len(environment.observation_shape) == 2
         if not stock_fits and "network" not in gin.get_bindings(agent_class):
+            layers["channels_first"] = torso.moves_channels(shape)
             settings["network"] = functools.partial(network, **layers)
-        self.agent = agent_class(
-            num_actions=settings["num_actions"],
-            observation_shape=environment.observation_shape,
-            observation_dtype=environment.observation_dtype,
-            network=settings["network"],
-            seed=seed if settings["seed"] is None else settings["seed"],
-        )
+        with jax.default_device(self._device):
+            self.agent = agent_class(
+                num_actions=settings["num_actions"],
+                observation_shape=shape,
+                observation_dtype=environment.observation_dtype,
+                network=settings["network"],
+                seed=seed if settings["seed"] is None else settings["seed"],
+            )
+        # JAX runs a function where its committed arguments lie.
+        for tree in _TREES.values():
+            setattr(self.agent, tree, jax.device_put(getattr(self.agent, tree), self._device))
         self.eval_mode = False
         self.summary_writer = None
 
@@ -95,15 +133,21 @@ class Baseline:
 
     @property
     def device(self) -> str:
-        device = jax.devices()[0]
+        device = self._device
         model = "" if device.platform == "cpu" else f" ({device.device_kind})"
         return f"{device.platform.upper()}:{device.id}{model}"
 
     def reseed(self, seed: int) -> None:
-        self.agent._rng = jax.random.PRNGKey(seed)
-        # Dopamine's replays draw from the global generators.
-        np.random.seed(seed)
-        random.seed(seed)
+        """Its replay draws from the global generators, which the runner seeds for each phase."""
+        self.agent._rng = jax.device_put(jax.random.PRNGKey(seed), self._device)
+
+    @property
+    def has_learned(self) -> bool:
+        return bool(self.agent._replay.add_count > self.agent.min_replay_history)
+
+    def on_device(self) -> contextlib.AbstractContextManager[None]:
+        """TensorFlow only ranks what JAX has computed, and may not see JAX's GPU."""
+        return tf.device("/CPU:0")
 
     def returns(self, states: tf.Tensor) -> Particles:
         """Each action's quantiles, as particles. IQN draws new levels, as it does to act."""
@@ -164,7 +208,7 @@ class Baseline:
         for prefix in [WEIGHTS] if weights_only else _TREES:
             structure = jax.tree.structure(getattr(self.agent, _TREES[prefix]))
             leaves = [
-                jax.numpy.asarray(read(name, out=np.empty(leaf.shape, leaf.dtype)))
+                jax.device_put(read(name, out=np.empty(leaf.shape, leaf.dtype)), self._device)
                 for name, leaf in self._leaves(prefix).items()
             ]
             setattr(self.agent, _TREES[prefix], jax.tree.unflatten(structure, leaves))

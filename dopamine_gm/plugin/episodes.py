@@ -1,11 +1,14 @@
 """Plays an episode, for training and for evaluation alike."""
 
-from collections.abc import Callable
+import contextlib
+import random
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dopamine_gm.errors import RunError
+from dopamine_gm.errors import RunError, TaskError, blame_task
+from dopamine_gm.plugin.environments import checks
 from dopamine_gm.plugin.environments.base import Environment, Reward
 from dopamine_gm.plugin.factory import RunSettings
 
@@ -33,16 +36,21 @@ def play(
     """As Dopamine's runner, but the player learns how the episode ended and what it saw last."""
     length = 0
     score: Reward = 0.0
-    action = player.begin_episode(environment.reset())
+    with _blamed(environment, steps_before):
+        observation = checks.observation(environment, environment.reset())
+    action = player.begin_episode(observation)
     while True:
-        observation, reward, terminal, _ = environment.step(action)
         length += 1
-        score = score + reward
-        if not np.isfinite(reward).all():
-            raise RunError(
-                f"{environment.game} gave a reward of {reward} at step {steps_before + length:,}. "
-                "Nothing from this iteration was saved. Rewards must be finite."
+        try:
+            observation, reward, terminal, _ = environment.step(action)
+            observation = checks.observation(
+                environment, observation, terminal and environment.game_over
             )
+            reward = checks.reward(environment, reward)
+        except Exception:
+            with _blamed(environment, steps_before + length):
+                raise
+        score = score + reward
         if settings.clip_rewards:
             reward = np.minimum(np.maximum(reward, -1.0), 1.0)
         after_step()
@@ -54,3 +62,31 @@ def play(
             action = player.begin_episode(observation)
         else:
             action = player.step(reward, observation)
+
+
+@contextlib.contextmanager
+def own_generators(seed: int) -> Iterator[None]:
+    """Seeds NumPy's and Python's global generators, and gives the caller's back afterwards.
+
+    Dopamine's replays draw from them, and so do many tasks.
+    """
+    states = np.random.get_state(), random.getstate()
+    np.random.seed(seed)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(states[0])
+        random.setstate(states[1])
+
+
+@contextlib.contextmanager
+def _blamed(environment: Environment, step: int) -> Iterator[None]:
+    try:
+        yield
+    except TaskError as error:
+        what, remedy = error.args
+        raise RunError(f"{environment.game} gave {what} at step {step:,}. {remedy}") from None
+    except Exception as error:
+        blame_task(error, f"{environment.game}, at step {step:,}.")
+        raise

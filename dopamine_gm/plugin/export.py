@@ -1,8 +1,6 @@
 """Writes a policy as a TensorFlow SavedModel that needs nothing but TensorFlow."""
 
 import json
-import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,18 +10,21 @@ import tensorflow as tf
 import dopamine_gm
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.output import files
 from dopamine_gm.plugin import baselines
 from dopamine_gm.plugin.policy import Policy
 
 FORMAT_VERSION = 1
 DESCRIPTION = "policy.json"
+_MARKS = {DESCRIPTION: b'"dopamine_gm":', "saved_model.pb": b""}
 
 
 def write(policy: Policy, out: Path) -> None:
     """The model maps stacked observations [B, *observation, stack] to a dict of tensors:
     `action` [B], `action_values` [B, A], and the distribution's parameters [B, A, ...].
     """
-    if out.exists() and not (out / DESCRIPTION).exists() and (out.is_file() or any(out.iterdir())):
+    exported = (out / ".export.json").exists() or files.has_marks(out, _MARKS)
+    if not exported and (out.is_file() or any(out.glob("[!.]*"))):
         raise ConfigError(
             f"{out} holds something other than an exported policy. Choose another --out."
         )
@@ -37,7 +38,8 @@ def write(policy: Policy, out: Path) -> None:
     def predict(observations: tf.Tensor) -> dict[str, tf.Tensor]:
         returns = returns_of(observations)
         values = policy.ranking(returns)
-        return {"action": tf.argmax(values, -1), "action_values": values, **returns.parameters}
+        action = tf.argmax(values, -1) + policy.environment.first_action
+        return {"action": action, "action_values": values, **returns.parameters}
 
     state = policy.state
     signature = [tf.TensorSpec([None, *state.shape], state.dtype, "observations")]
@@ -52,14 +54,9 @@ def write(policy: Policy, out: Path) -> None:
         "observation_dtype": np.dtype(state.dtype).name,
         "stack_size": state.shape[-1],
         "action_names": policy.action_names,
+        "first_action": policy.environment.first_action,
     }
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+    with files.result_folder(out, "export", _MARKS) as scratch:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(model, scratch, model.__call__, options)
-        Path(scratch, DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
-        out.mkdir(exist_ok=True)
-        for item in Path(scratch).iterdir():
-            if (out / item.name).is_dir():
-                shutil.rmtree(out / item.name)
-            item.replace(out / item.name)
+        tf.saved_model.save(model, str(scratch), model.__call__, options)
+        (scratch / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")

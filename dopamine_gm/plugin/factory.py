@@ -1,17 +1,23 @@
 """Builds the environment and the agent that gin names."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
 import gin
 import tensorflow as tf
 
+from dopamine_gm.agents import devices
 from dopamine_gm.agents.agent import Agent
 from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
 from dopamine_gm.agents.mmdqn import MMDQNAgent
+from dopamine_gm.agents.networks import Torso
+from dopamine_gm.config import statements, usage
 from dopamine_gm.errors import ConfigError, check_choice, check_flag, check_integer
-from dopamine_gm.plugin import baselines, configuration, memory
+from dopamine_gm.machine import memory, nvidia
+from dopamine_gm.output import console
+from dopamine_gm.plugin import baselines, configuration
 from dopamine_gm.plugin.environments import Environment
 
 AGENTS: dict[str, type[Agent]] = {
@@ -44,7 +50,7 @@ class RunSettings:
 
     @classmethod
     def from_gin(cls) -> "RunSettings":
-        bound = configuration.arguments(configuration.STOCK_RUNNER)
+        bound = usage.arguments(configuration.STOCK_RUNNER)
         return cls(*(bound[field.name] for field in dataclasses.fields(cls)))
 
     def __post_init__(self) -> None:
@@ -96,7 +102,9 @@ def create_environment(settings: RunSettings) -> Environment:
     return environment
 
 
-def create_agent(environment: Environment, seed: int, check_memory: bool) -> AnyAgent:
+def create_agent(
+    environment: Environment, seed: int, check_memory: bool, device: str | None = None
+) -> AnyAgent:
     name = agent_name()
     check_choice("create_agent.agent_name", name, [*AGENTS, *baselines.BUNDLED])
     if bool(environment.reward_shape) != (name == "mo_gm_dqn"):
@@ -108,20 +116,79 @@ def create_agent(environment: Environment, seed: int, check_memory: bool) -> Any
     # Dopamine's train command turns TF2 off.
     tf.compat.v1.enable_v2_behavior()
     if name in baselines.BUNDLED:
-        return baselines.Baseline(name, environment, seed, check_memory)
-    agent = create_own_agent(
-        name, environment, seed=gin.get_bindings(AGENTS[name]).get("seed", seed)
-    )
+        return baselines.Baseline(name, environment, seed, check_memory, _demanded(device))
+    agent = create_own_agent(name, environment, seed, device)
     if check_memory:
         memory.check_replay(agent.replay_capacity, agent.replay_bytes)
     return agent
 
 
-def create_own_agent(name: str, environment: Any, **arguments: Any) -> Agent:
+def create_own_agent(
+    name: str, environment: Any, seed: int = 0, device: str | None = None, **arguments: Any
+) -> Agent:
     """For one of our environments, or for any in Dopamine's style whose shapes gin gives."""
+    arguments["seed"] = gin.get_bindings(AGENTS[name]).get("seed", seed)
+    if (device := _demanded(device)) and not bound_device():
+        arguments["tf_device"] = f"/{device}:0"
     if isinstance(environment, Environment):
         arguments["observation_shape"] = environment.observation_shape
         arguments["observation_dtype"] = environment.observation_dtype
         if environment.reward_shape:
             arguments["num_objectives"] = environment.reward_shape[0]
     return AGENTS[name](num_actions=int(environment.action_space.n), **arguments)
+
+
+def bound_device() -> Any:
+    """The `tf_device` of the agent in use, if it is one of ours."""
+    kind = AGENTS.get(agent_name())
+    return kind and gin.get_bindings(kind).get("tf_device")
+
+
+def _demanded(device: str | None) -> str | None:
+    """'gpu' or 'cpu', from the setting or else from a sweep, once it is known to be there."""
+    asker, tf_device = "ResumableRunner.device is 'gpu'", bound_device()
+    if device is None and not tf_device:
+        asker, device = "This cell was handed a GPU", os.environ.get(nvidia.DEVICE_VARIABLE)
+    if device is None:
+        return None
+    device = str(device).lower()
+    check_choice("ResumableRunner.device", device, ("gpu", "cpu"))
+    if tf_device and device not in str(tf_device).lower():
+        raise ConfigError(
+            f"ResumableRunner.device is {device!r}, but tf_device is {tf_device!r}. Unset one."
+        )
+    library = _library()
+    if device == "gpu" and not (
+        baselines.has_gpu() if library == "JAX" else "GPU" in devices.select(None)
+    ):
+        raise ConfigError(
+            f"{asker}, but {library} cannot use one. {nvidia.why_unusable(library)} To train on "
+            "the CPU, bind ResumableRunner.device = 'cpu'."
+        )
+    return device
+
+
+def warn_of_unused_gpu(agent: AnyAgent) -> None:
+    if agent.device.startswith("CPU") and nvidia.expects_gpu():
+        console.warn(
+            f"Training on the CPU, as {_library()} cannot use this machine's NVIDIA GPU. "
+            + nvidia.why_unusable(_library())
+        )
+
+
+def _library() -> str:
+    return "JAX" if agent_name() in baselines.BUNDLED else "TensorFlow"
+
+
+def keep_channel_order(stored_config: str, environment: Environment) -> None:
+    """Release 0.1.0 took every image's last axis for its channels, and its runs go on so."""
+    torso = Torso()
+    if torso.channels_first is not None or not torso.moves_channels(environment.observation_shape):
+        return
+    if statements.values(stored_config).get("Torso.channels_first", False) is False:
+        with gin.unlock_config():
+            gin.bind_parameter("Torso.channels_first", False)
+        console.warn(
+            f"This run takes the last axis of {environment.observation_shape} for the channels. "
+            "A new run would take the first."
+        )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dopamine_gm import run_folder
+from dopamine_gm.output import files
 from dopamine_gm.plugin.episodes import Episode
 
 _LOGS_KEPT = 4  # as in Dopamine
@@ -79,12 +80,12 @@ class History:
         writer = csv.DictWriter(table, self.scores[0], lineterminator="\n")
         writer.writeheader()
         writer.writerows(self.scores)
-        run_folder.write_text(folder.scores, table.getvalue())
+        files.write_text(folder.scores, table.getvalue())
 
     def write_log(self, folder: run_folder.RunFolder, prefix: str) -> None:
         newest = len(self) - 1
         folder.logs.mkdir(exist_ok=True)
-        with run_folder.atomic_write(folder.logs / f"{prefix}_{newest}") as file:
+        with files.atomic_write(folder.logs / f"{prefix}_{newest}") as file:
             pickle.dump(self.logs, file)
         for path in folder.logs.iterdir():
             match = re.fullmatch(rf"{re.escape(prefix)}_(\d+)", path.name)

@@ -9,18 +9,21 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm import risk as risks
-from dopamine_gm import settings
 from dopamine_gm.agents import compiled
 from dopamine_gm.agents.frame_stack import FrameStack
 from dopamine_gm.agents.state import WEIGHTS
+from dopamine_gm.config import loading, mistakes, statements, usage
 from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture, Particles
 from dopamine_gm.errors import ConfigError, check_choice
-from dopamine_gm.plugin import baselines, checkpoints, console, factory
+from dopamine_gm.output import console
+from dopamine_gm.plugin import baselines, factory
 from dopamine_gm.plugin.history import History
 from dopamine_gm.run_folder import RunFolder
+from dopamine_gm.runs import checkpoints, user_modules
 
 # Acting needs no replay, and the run's device need not be here.
 _FOR_ACTING = [
+    "ResumableRunner.device = None",
     *(f"{agent.__name__}.tf_device = None" for agent in factory.AGENTS.values()),
     *(
         f"{agent.__name__}.min_replay_history = 1000\n{replay.__name__}.replay_capacity = 1000"
@@ -40,12 +43,17 @@ class Policy:
             replaces the agent's own measure, for the bundled agents too.
     """
 
-    def __init__(self, risk: risks.RiskMeasure | None = None) -> None:
+    def __init__(
+        self, risk: risks.RiskMeasure | None = None, stored_config: str | None = None
+    ) -> None:
         if risk is not None:
             risks.check("Policy.risk", risk)
         self.settings = factory.RunSettings.from_gin()
         self.environment = factory.create_environment(self.settings)
-        self.agent = factory.create_agent(self.environment, seed=0, check_memory=False)
+        if stored_config:
+            factory.keep_channel_order(stored_config, self.environment)
+        device = gin.get_bindings("ResumableRunner").get("device")
+        self.agent = factory.create_agent(self.environment, 0, check_memory=False, device=device)
         self.method = factory.method_name(self.agent)
         self.ranking = self.agent.action_ranking(risk)
         self.iteration = -1
@@ -79,6 +87,8 @@ class Policy:
                 f"An observation must have shape {shape}, as policy.environment gives them, "
                 f"not {np.shape(observation)}."
             )
+        if not np.isfinite(observation).all():
+            raise ConfigError(f"An observation must be finite, not {observation}.")
         self._stack.push(observation)
         self._latest = self._predict(self._stack.state[None])
         return int(self._latest[1].argmax())
@@ -109,10 +119,11 @@ class Policy:
             returns = to_returns(inputs)
             return returns[0], self.ranking(returns)[0]
 
-        if self._traced is None:
-            spec = tf.TensorSpec(inputs.shape, inputs.dtype)
-            self._traced = compiled.trace(predict, spec, jit_compile=True)
-        returns, values = compiled.call(self._traced, inputs)
+        with self.agent.on_device():
+            if self._traced is None:
+                spec = tf.TensorSpec(inputs.shape, inputs.dtype)
+                self._traced = compiled.trace(predict, spec, jit_compile=True)
+            returns, values = compiled.call(self._traced, inputs)
         return returns, values.numpy()
 
     def _prediction(self) -> tuple[Distribution, np.ndarray]:
@@ -130,12 +141,21 @@ def load(
     checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn, (prefix + WEIGHTS,))
     if checkpoint is None:
         raise ConfigError(f"{folder.path} has no usable checkpoint. Restore one from a backup.")
-    with checkpoint, settings.set_aside():
-        settings.parse([], [checkpoint.manifest["config"], *_FOR_ACTING, *gin_bindings])
-        policy = Policy()
+    config, overrides = checkpoint.manifest["config"], statements.Sources((), gin_bindings)
+    with checkpoint, loading.set_aside():
+        loading.parse([], [config, *_FOR_ACTING, *gin_bindings])
+        with mistakes.located(overrides):
+            policy = Policy(stored_config=config)
+        if gin_bindings:
+            stored = statements.values(config)
+            console.warn_of_idle(mistakes.without_effect(overrides, usage.current(), stored))
         policy.agent.restore(
             lambda name, out=None: checkpoint.read(prefix + name, out), weights_only=True
         )
+    modules = checkpoint.manifest.get("modules", {})
+    user_modules.warn_of_edits(modules, user_modules.fingerprints(), folder.path)
+    if not checkpoint.manifest.get("learned", True):
+        console.warn(f"{folder.path} has not left its warm-up, so these weights are untrained.")
     history = History(**checkpoint.manifest["history"])
     policy.iteration = history.best_iteration if prefix else len(history) - 1
     return policy

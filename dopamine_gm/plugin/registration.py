@@ -6,61 +6,104 @@ wrapped instead, and hand everything that is not ours to the originals.
 
 import functools
 import sys
+import traceback
 import warnings
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Any
 
 import gin
-from absl import logging
+from absl import flags, logging
 from dopamine.discrete_domains import run_experiment
 
 from dopamine_gm import errors
+from dopamine_gm.config import loading, mistakes, statements, usage  # noqa: F401 (for gin)
+from dopamine_gm.config.statements import Sources
+from dopamine_gm.output import console
 from dopamine_gm.plugin import clipping, configuration, factory  # noqa: F401 (for gin)
+from dopamine_gm.plugin.environments import Environment
 from dopamine_gm.plugin.runner import ResumableRunner
+from dopamine_gm.run_folder import RunFolder
+from dopamine_gm.runs import record
 
 _SCHEDULES = ("continuous_train_and_eval", "continuous_train")
+# What `load_gin_configs` was last given, until `create_runner` takes it to name lines by.
+_loaded: list[Sources] = []
 
 
 def install() -> None:
     run_experiment.create_agent = create_agent
     run_experiment.create_runner = create_runner
+    run_experiment.load_gin_configs = load_gin_configs
+    main = getattr(sys.modules["__main__"], "__spec__", None)
+    if main and main.name == "dopamine.discrete_domains.train" and flags.FLAGS.is_parsed():
+        # A gin file has imported us, so Dopamine's own `load_gin_configs` is under way.
+        _loaded[:] = [Sources(flags.FLAGS.gin_files, flags.FLAGS.gin_bindings)]
+        _hide_tracebacks()
+
+
+@functools.wraps(configuration.STOCK_LOAD_GIN_CONFIGS)
+def load_gin_configs(gin_files: Sequence[str] | None, gin_bindings: Sequence[str] | None) -> None:
+    bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
+    _loaded[:] = [Sources(gin_files or (), bindings or ())]
+    with mistakes.explained(_loaded[0]):
+        configuration.STOCK_LOAD_GIN_CONFIGS(gin_files, gin_bindings)
 
 
 @functools.wraps(configuration.STOCK_CREATE_AGENT)
 def create_agent(sess: Any, environment: Any, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(("agent_name", "summary_writer"), args, strict=False)) | kwargs
     name = given.get("agent_name") or factory.agent_name()
-    if name in factory.AGENTS:
-        return factory.create_own_agent(
-            name, environment, summary_writer=given.get("summary_writer")
-        )
-    return configuration.STOCK_CREATE_AGENT(sess, environment, *args, **kwargs)
+    if name not in factory.AGENTS:
+        return configuration.STOCK_CREATE_AGENT(sess, environment, *args, **kwargs)
+    # Dopamine's own Runner seeds nothing.
+    runner = usage.arguments(ResumableRunner)
+    errors.check_integer("seed", runner["seed"], 0, 2**32 - 1)
+    if isinstance(environment, Environment):
+        environment.seed(runner["seed"])
+    return factory.create_own_agent(
+        name,
+        environment,
+        runner["seed"],
+        runner["device"],
+        summary_writer=given.get("summary_writer"),
+    )
 
 
 @functools.wraps(configuration.STOCK_CREATE_RUNNER)
 def create_runner(base_dir: str, *args: Any, **kwargs: Any) -> Any:
+    sources = _loaded.pop() if _loaded else Sources()
     if factory.agent_name() not in factory.AGENTS and not gin.get_bindings(ResumableRunner):
         return configuration.STOCK_CREATE_RUNNER(base_dir, *args, **kwargs)
-    _show_only_messages()
-    return create_own_runner(base_dir, *args, **kwargs)
+    logging.set_verbosity(logging.WARNING)
+    warnings.filterwarnings("ignore", module=r"(jax|flax|pygame|pkg_resources)\b")
+    _hide_tracebacks()
+    with mistakes.located(sources):
+        runner = create_own_runner(base_dir, *args, **kwargs)
+    # A slip that a run was started with must not keep it from resuming.
+    accepted = statements.values(record.stored_config(RunFolder(base_dir)) or "")
+    console.warn_of_idle(mistakes.without_effect(sources, runner.usage, accepted))
+    return runner
 
 
 def create_own_runner(
     base_dir: str, schedule: str | None = None, check_memory: bool = True
 ) -> ResumableRunner:
-    schedule = schedule or configuration.arguments(configuration.STOCK_CREATE_RUNNER)["schedule"]
+    schedule = schedule or usage.arguments(configuration.STOCK_CREATE_RUNNER)["schedule"]
     errors.check_choice("create_runner.schedule", schedule, _SCHEDULES)
     return ResumableRunner(base_dir, schedule == _SCHEDULES[0], check_memory)
 
 
 @functools.cache
-def _show_only_messages() -> None:
-    """Keeps library chatter, and the tracebacks of errors that explain themselves, off screen."""
-    logging.set_verbosity(logging.WARNING)
-    warnings.filterwarnings("ignore", module=r"(jax|flax|pygame|pkg_resources)\b")
+def _hide_tracebacks() -> None:
+    """Those of the errors that explain themselves."""
     show_traceback = sys.excepthook
 
     def show(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        calls = {frame.f_code for frame, _ in traceback.walk_tb(trace)}
+        unexplained = isinstance(error, Exception) and not isinstance(error, errors.Error)
+        if _loaded and unexplained and configuration.STOCK_LOAD_GIN_CONFIGS.__code__ in calls:
+            error = mistakes.diagnose(_loaded[0], error) or error
         if isinstance(error, errors.Error):
             print(f"Error: {errors.message(error)}", file=sys.stderr)
         elif isinstance(error, KeyboardInterrupt):

@@ -1,10 +1,8 @@
 """The runner behind our gin files: seeded, exactly resumable, and careful of existing work."""
 
 import contextlib
-import importlib.metadata
-import json
 import os
-import platform
+import re
 import time
 from typing import Any
 
@@ -12,22 +10,21 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-import dopamine_gm
 from dopamine_gm import run_folder
+from dopamine_gm.agents import devices
 from dopamine_gm.agents.state import WEIGHTS, Arrays
-from dopamine_gm.errors import RunError, check_flag, check_integer
-from dopamine_gm.plugin import checkpoints, configuration, console, episodes, factory
+from dopamine_gm.config import usage
+from dopamine_gm.errors import ConfigError, check_flag, check_integer
+from dopamine_gm.output import console, files
+from dopamine_gm.plugin import episodes, factory
 from dopamine_gm.plugin.history import History
 from dopamine_gm.plugin.stopping import StopSignals
+from dopamine_gm.runs import checkpoints, identity, locks, record, user_modules
 
 _PHASES = ("train", "eval")
-_PACKAGES = (
-    *("dopamine-rl", "tensorflow", "jax", "flax", "optax", "numpy", "gin-config", "pot"),
-    *("ale-py", "gymnasium", "minatar"),
-)
 
 
-@gin.configurable(allowlist=["seed", "deterministic_ops"])
+@gin.configurable(allowlist=["seed", "deterministic_ops", "device"])
 class ResumableRunner:
     """Runs Dopamine's train and evaluation phases, under the `Runner.*` bindings.
 
@@ -41,6 +38,8 @@ class ResumableRunner:
         check_memory: False skips the check that the replay fits, for a run meant for elsewhere.
         seed: fixes the environment, the first weights, exploration and replay sampling.
         deterministic_ops: asks for GPU ops that repeat exactly, which are slower.
+        device: 'gpu' refuses to run without one, and 'cpu' leaves one alone. None takes what is
+            there.
     """
 
     def __init__(
@@ -50,14 +49,15 @@ class ResumableRunner:
         check_memory: bool = True,
         seed: int = 0,
         deterministic_ops: bool = False,
+        device: str | None = None,
     ) -> None:
         check_integer("seed", seed, 0, 2**32 - 1)
         check_flag("ResumableRunner.deterministic_ops", deterministic_ops)
         self.seed = seed
         self.folder = run_folder.RunFolder(base_dir)
-        if self.folder.is_locked(run_folder.LOCK_WAIT):
+        if locks.is_flocked(self.folder.lock, locks.WAIT):
             # Before the memory check, which the other process's replay could make fail.
-            raise run_folder.busy(self.folder.path)
+            raise locks.busy(self.folder.path)
         if deterministic_ops:
             os.environ["XLA_FLAGS"] = (
                 f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
@@ -67,49 +67,65 @@ class ResumableRunner:
         if not evaluate:
             self.settings.evaluation_steps = 0
         self.environment = factory.create_environment(self.settings)
-        self.agent = factory.create_agent(self.environment, seed, check_memory)
+        if stored := record.stored_config(self.folder):
+            factory.keep_channel_order(stored, self.environment)
+        with devices.memory_errors():
+            self.agent = factory.create_agent(self.environment, seed, check_memory, device)
+        self._device_chosen = device or factory.bound_device()
         # The names under which Dopamine's notebooks reach into a runner.
         self._environment, self._agent = self.environment, self.agent
-        self.config = configuration.snapshot()
+        self.usage = usage.current()
+        self.config = self.usage.config
         self.history = History()
+        self._budget = [self.settings.training_steps, self.settings.evaluation_steps]
+        self._ran: list[record.Budget] = []
+        self._modules = user_modules.fingerprints()
         self._objective_weights = getattr(self.agent, "objective_weights", None)
         self._best_weights: Arrays = {}
 
     def run_experiment(self) -> None:
-        try:
-            with StopSignals(self.folder.path) as self._signals:
-                self.folder.path.mkdir(parents=True, exist_ok=True)
-                with run_folder.only_writer(self.folder.lock):
-                    self._resume()
-                    self._write_record()
+        whole = "Any checkpoint there is whole. "
+        with (
+            devices.memory_errors(),
+            files.disk_errors(self.folder.path, whole),
+            StopSignals(self.folder.path) as self._signals,
+        ):
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+            with locks.only_writer(self.folder.lock):
+                stored_config = self._resume()
+                if len(self.history) < self.settings.num_iterations:
                     self._train()
-        except (OSError, tf.errors.ResourceExhaustedError) as error:
-            raise RunError(
-                f"Cannot go on in {self.folder.path}: {error}. Any checkpoint there is whole. Make "
-                "sure that the folder is writable and has room, or use another base_dir, then run "
-                "the command again."
-            ) from error
+                else:
+                    self._leave_finished(stored_config)
+        if not self.agent.has_learned:
+            console.warn(
+                f"Nothing has been learned: all {self.history.steps:,} steps were in the warm-up. "
+                f"Train longer, or lower min_replay_history ({self.agent.min_replay_history:,})."
+            )
 
-    def _resume(self) -> None:
+    def _resume(self) -> str:
+        """Restores the newest whole checkpoint, if any, and returns its configuration."""
         folder = self.folder
         checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn)
         if checkpoint is None:
-            work = [folder.scores, *folder.checkpoints.glob("[!.]*"), *folder.logs.glob("[!.]*")]
-            if found := next(filter(os.path.exists, work), None):
-                raise RunError(
-                    f"{folder.path} holds earlier work, such as {found}, but no usable checkpoint "
-                    "of this plugin. Nothing was changed. Restore a checkpoint, or use another "
-                    "base_dir."
-                )
-            return
+            record.check_unused(folder)
+            return ""
         with checkpoint:
-            configuration.check_unchanged(checkpoint.manifest["config"], folder.path)
+            manifest = checkpoint.manifest
+            identity.check_unchanged(manifest["config"], self.usage, folder.path)
+            user_modules.warn_of_edits(manifest.get("modules", {}), self._modules, folder.path)
             self.agent.restore(checkpoint.read)
-            self.history = History(**checkpoint.manifest["history"])
+            self.history, self._ran = History(**manifest["history"]), record.budgets(manifest)
             self._best_weights = {
                 name: checkpoint.read(name) for name in checkpoint.names(checkpoints.BEST)
             }
-        if len(folder.read_scores()) > len(self.history):
+        # Release 0.1.0 counted one frame a step in ale-py's own tasks.
+        for row in self.history.scores:
+            row["frames"] = row["steps"] * self.environment.frames_per_step
+        published = 0
+        with contextlib.suppress(ConfigError):
+            published = len(folder.read_scores())
+        if published > len(self.history):
             console.warn(
                 f"The newest checkpoint is lost. Falling back to {checkpoint.path}; the iterations "
                 "after it will be run again."
@@ -118,46 +134,52 @@ class ResumableRunner:
             # The run may have been killed between its checkpoint and these.
             checkpoints.prune(folder.checkpoints, len(self.history) - 1)
             self._publish()
+        return manifest["config"]
 
-    def _write_record(self) -> None:
-        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
-        start = {
-            "iteration": len(self.history),
-            "device": self.agent.device,
-            "platform": platform.platform(),
-            "python": platform.python_version(),
-            "packages": {"dopamine-gm": dopamine_gm.__version__, **versions},
-        }
-        starts = []
-        with contextlib.suppress(OSError, RunError):
-            starts = self.folder.read_info()["starts"]
+    def _leave_finished(self, config: str) -> None:
+        """The record stays that of the run, whatever lengths were asked for this time."""
+        done = len(self.history)
+        length = f"Runner.num_iterations = {done}"
+        self._write_record(re.sub(r"(?m)^Runner\.num_iterations = .*", length, config))
+        console.say(
+            f"{self.folder.path} is finished, with {done} iterations. Raise "
+            "Runner.num_iterations to extend it."
+        )
+        if self._ran[-1] != self._budget:
+            console.warn(
+                f"Nothing was trained with {record.describe(self._budget)}: its last iteration "
+                f"ran with {record.describe(self._ran[-1])}. For a new run, use another base_dir."
+            )
+
+    def _write_record(self, config: str, start: dict[str, Any] | None = None) -> None:
         protocol = dict(self.environment.protocol)
         if self._objective_weights is not None:
             protocol["preference"] = self._objective_weights.tolist()
         info = {
-            "format_version": run_folder.FORMAT_VERSION,
             "agent": factory.agent_name(),
             "method": factory.method_name(self.agent),
             "head_size": self.agent.head_size,
             "suite": self.environment.suite,
             "game": self.environment.game,
             "seed": self.seed,
-            "num_iterations": self.settings.num_iterations,
+            "num_iterations": max(self.settings.num_iterations, len(self.history)),
             "protocol": protocol,
-            "settings_digest": configuration.digest(self.config),
-            "starts": [*starts, start],
+            "settings_digest": identity.digest_of(self.usage),
+            "digest_version": identity.DIGEST_VERSION,
+            "learned": self.agent.has_learned,
         }
-        run_folder.write_text(self.folder.config, self.config)
-        run_folder.write_text(self.folder.info, json.dumps(info, indent=2) + "\n")
+        record.write(self.folder, config, info, self._ran, start)
 
     def _train(self) -> None:
         first, last = len(self.history), self.settings.num_iterations
-        if first >= last:
-            console.say(
-                f"{self.folder.path} is finished, with {first} iterations. Raise "
-                "Runner.num_iterations to extend it."
+        self._write_record(self.config, record.start(first, self.agent.device))
+        if not self._device_chosen:
+            factory.warn_of_unused_gpu(self.agent)
+        if first and self._ran[-1] != self._budget:
+            console.warn(
+                f"Going on with {record.describe(self._budget)}, after an iteration with "
+                f"{record.describe(self._ran[-1])}."
             )
-            return
         console.say(
             f"{'Resuming' if first else 'Training'} {factory.method_name(self.agent)} on "
             f"{self.environment.game}, seed {self.seed}, device {self.agent.device}: iterations "
@@ -171,8 +193,10 @@ class ResumableRunner:
         with contextlib.closing(self._progress), contextlib.closing(writer):
             for iteration in range(first, last):
                 row = self._run_iteration(iteration)
-                self.save()
-                self._publish()
+                with self._signals.saving():
+                    self.save()
+                    self._write_record(self.config)
+                    self._publish()
                 self._summarize(writer, row)
                 self._progress.end_iteration(row)
         best = self.history.scores[self.history.best_iteration]
@@ -187,6 +211,7 @@ class ResumableRunner:
         trained = self._run_phase(iteration, "train", self.settings.training_steps)
         train_seconds = time.perf_counter() - started
         evaluated = self._run_phase(iteration, "eval", self.settings.evaluation_steps)
+        self._ran.append(self._budget)
         return self.history.add(
             {"train": trained, "eval": evaluated},
             train_seconds,
@@ -204,14 +229,15 @@ class ResumableRunner:
         self._progress.start_phase(iteration, phase)
         weights = 1 if self._objective_weights is None else self._objective_weights
         played, steps = [], 0
-        while steps < min_steps:
-            steps_before = steps if self.agent.eval_mode else self.history.steps + steps
-            episode = episodes.play(
-                self.agent, self.environment, self.settings, self._after_step, steps_before
-            )
-            played.append(episode)
-            steps += episode.length
-            self._progress.end_episode(float(np.dot(episode.score, weights)))
+        with episodes.own_generators(agent_seed):
+            while steps < min_steps:
+                steps_before = steps if self.agent.eval_mode else self.history.steps + steps
+                episode = episodes.play(
+                    self.agent, self.environment, self.settings, self._after_step, steps_before
+                )
+                played.append(episode)
+                steps += episode.length
+                self._progress.end_episode(float(np.dot(episode.score, weights)))
         return played
 
     def _after_step(self) -> None:
@@ -228,7 +254,13 @@ class ResumableRunner:
                 for name, array in arrays.items()
                 if name.startswith(WEIGHTS)
             }
-        manifest = {"config": self.config, "history": vars(self.history)}
+        manifest = {
+            "config": self.config,
+            "history": vars(self.history),
+            "budgets": self._ran,
+            "modules": self._modules,
+            "learned": self.agent.has_learned,
+        }
         checkpoints.save(self.folder.checkpoints, iteration, manifest, arrays | self._best_weights)
 
     def _publish(self) -> None:

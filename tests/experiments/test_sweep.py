@@ -1,8 +1,11 @@
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+from unittest import mock
 
+import gin
 import psutil
 import pytest
 
@@ -77,6 +80,75 @@ def test_ctrl_c_leaves_no_orphans_and_the_sweep_resumes(tmp_path):
     assert cli.main([*command, *(f"--gin_bindings={binding}" for binding in shorter)]) == 0
     assert len(folders[0].read_scores()) == length
     assert "Resuming" in (folders[0].path / "train.log").read_text()
+
+
+def test_after_the_sweep_was_killed_a_rerun_sees_its_cells_to_their_end(tmp_path):
+    folder = RunFolder(tmp_path / "out/b_good_b/cartpole_v1/seed_0")
+    endless = f"--gin_bindings=Sweep.gin_bindings = {[*runs.TINY, 'Runner.num_iterations = 10000']}"
+    command = [sys.executable, "-m", "dopamine_gm", *sweep_file(tmp_path, [GOOD])]
+    first = subprocess.Popen([*command, endless], stdout=subprocess.PIPE)
+    runs.wait_until(folder.read_scores, first)
+    (orphan,) = psutil.Process(first.pid).children()
+    try:
+        orphan.suspend()
+        first.kill()
+        first.communicate()
+        length = len(folder.read_scores()) + 2
+        second = subprocess.Popen(
+            [*command, endless.replace("10000", str(length))], stdout=subprocess.PIPE, text=True
+        )
+        assert any("another process is training" in line for line in second.stdout)
+    finally:
+        orphan.kill()
+    second.communicate(timeout=200)
+    assert (second.returncode, len(folder.read_scores())) == (0, length)
+
+
+def test_a_cell_that_is_handed_a_gpu_demands_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "63")
+    assert cli.main(sweep_file(tmp_path, [GOOD])) == 1
+    assert "was handed a GPU, but TensorFlow cannot use one" in capsys.readouterr().err
+
+
+def released_cells(tmp_path, count, *bindings):
+    """Cells of a sweep that release 0.1.0 has run."""
+    methods = {"m": ["gin_configs/cartpole/gm_dqn.gin", "Torso.hidden_units = [4]", *bindings]}
+    cells = grid.Sweep(methods, ["CartPole-v1"], list(range(count)), runs.TINY).cells()
+    for cell in cells:
+        if not (folder := tmp_path / cell.folder).exists():
+            config = shutil.copytree(runs.FIXTURES / "gm_dqn", folder) / "config.gin"
+            config.write_text(config.read_text().replace("seed = 0", f"seed = {cell.seed}"))
+    return cells
+
+
+def test_a_cell_without_config_gin_is_checked_against_its_checkpoint(tmp_path):
+    cells = released_cells(tmp_path, 1, "gamma = 0.5")
+    (tmp_path / cells[0].folder / "config.gin").unlink()
+    assert "0.99 in the run, 0.5 now" in preflight._inspect(cells, tmp_path, 1)["error"]
+
+
+def test_like_cells_are_parsed_once_and_an_odd_one_is_still_found(tmp_path):
+    def readings(count):
+        with mock.patch("gin.config_str", wraps=gin.config_str) as config_str:
+            assert "error" not in preflight._inspect(released_cells(tmp_path, count), tmp_path, 1)
+        return config_str.call_count
+
+    assert readings(2) == readings(20)
+    cells = released_cells(tmp_path, 20)
+    shutil.copy(tmp_path / cells[3].folder / "config.gin", tmp_path / cells[11].folder)
+    assert "seed: 3 in the run, 11 now" in preflight._inspect(cells, tmp_path, 1)["error"]
+
+
+def test_the_check_warns_of_new_lengths_and_of_bindings_that_serve_no_method(tmp_path):
+    cells = released_cells(tmp_path, 1, "Runner.training_steps = 500")
+    cells += grid.Sweep(
+        {"p": "gin_configs/cartpole/mmdqn.gin"}, ["CartPole-v1"], [0], runs.TINY
+    ).cells()
+    for cell in cells:
+        cell.gin_bindings += ["MMDQNAgent.num_particles = 4", "CVaR.alpha = 0.1"]
+    lengths, idle = preflight._inspect(cells, tmp_path, 1)["warnings"]
+    assert "Cells of m have run with training_steps = 60" in lengths
+    assert idle.endswith('no effect: CVaR.alpha (--gin_bindings "CVaR.alpha = 0.1").')
 
 
 def test_a_dry_run_lists_commands_and_writes_nothing(tmp_path, capsys):

@@ -1,3 +1,6 @@
+import json
+from unittest import mock
+
 import gin
 import numpy as np
 import pytest
@@ -6,15 +9,19 @@ from dopamine.jax.agents.dqn import dqn_agent
 
 from dopamine_gm import kernels, metrics
 from dopamine_gm.agents.agent import Agent
-from dopamine_gm.plugin import configuration
+from dopamine_gm.config import usage
 from dopamine_gm.plugin.environments import GymnasiumEnvironment
+from dopamine_gm.runs import identity
 from tests import runs
 
 RUNNABLE = sorted(
     str(path.relative_to(runs.ROOT))
     for path in (runs.ROOT / "gin_configs").rglob("*.gin")
-    if path.parent.name not in ("agents", "sweeps", "analysis") and path.stem != "protocol"
+    if path.parent.name not in ("agents", "sweeps", "analysis")
+    and path.stem not in ("protocol", "plugin")
 )
+# What `release_1.digest` gives for the config.gin that release 0.1.0 wrote for each file.
+RELEASED = json.loads((runs.FIXTURES / "digests.json").read_text())
 TABLE_2 = {
     "gamma": 0.99,
     "stack_size": 4,
@@ -44,7 +51,7 @@ def values_in_use(runner):
         replay = agent._replay
         sizes = replay._stack_size, replay._batch_size, replay._replay_capacity
         gamma, horizon = replay._gamma, replay._update_horizon
-        bound = configuration.arguments(dqn_agent.create_optimizer)
+        bound = usage.arguments(dqn_agent.create_optimizer)
         adam = [bound[name] for name in ("learning_rate", "beta1", "beta2", "eps")]
         # Adam's first step for a gradient of eps is half the learning rate.
         step, _ = agent.optimizer.update(np.float32(adam[3]), agent.optimizer.init(np.float32(0)))
@@ -71,9 +78,13 @@ def values_in_use(runner):
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
-def test_every_shipped_file_builds_its_agent_from_any_directory(name, tmp_path, monkeypatch):
+def test_every_shipped_file_builds_its_agent_from_any_directory(
+    name, tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     runner = runs.build("run", name, ["replay_capacity = 50000"])
+    assert "Warning" not in capsys.readouterr().err
+    assert identity.digest_of(runner.usage) == RELEASED.get(name, mock.ANY)
     runner.agent.eval_mode = True
     assert runner.agent.begin_episode(runner.environment.reset()) in runner.environment.action_space
     assert not list(tmp_path.iterdir())

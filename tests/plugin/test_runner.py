@@ -14,7 +14,6 @@ from tests import runs
 
 GM = "cartpole/gm_dqn"
 THREE = [*runs.TINY, "Runner.num_iterations = 3"]
-FIXTURES = runs.ROOT / "tests/fixtures/format_1"
 
 
 @pytest.fixture(scope="module")
@@ -186,7 +185,7 @@ def test_length_device_logging_and_spelling_may_change(folder):
         ("cartpole/qr_dqn", ["min_replay_history = 500"], "too small for the warm-up"),
         ("atari/gm_dqn", ["replay_capacity = 10000000000"], r"70,660.0 GB.*only [\d,.]+ GB"),
         ("atari/qr_dqn", ["replay_capacity = 10000000000"], r"70,560.0 GB.*only [\d,.]+ GB"),
-        (GM, ["replay_capacity = 1e5"], "replay_capacity must be a whole number"),
+        (GM, ["replay_capacity = 100.5"], "replay_capacity must be a whole number"),
         (GM, ["GMDQNAgent.tf_device = '/gpu:63'"], "tf_device is '/gpu:63', but TensorFlow sees"),
         (GM, ["GMDQNAgent.num_components = 0"], "num_components must be a whole number from 1"),
         (GM, ["GMDQNAgent.metric = @MMD"], "with the parentheses"),
@@ -243,7 +242,11 @@ gymnasium.register("Spoils-v0", Spoils)
         ("gm_dqn", {"reward": "inf"}, "reward of inf at step 95"),
         ("qr_dqn", {"reward": "nan"}, "reward of nan at step 95"),
         *(
-            (agent, {"observation": "nan"}, r"not finite at training step \d+")
+            (agent, {"observation": "nan"}, r"observation with nan in entry \[0\] at step 95")
+            for agent in ("mmdqn", "iqn")
+        ),
+        *(
+            (agent, {"observation": "3e38"}, r"not finite at training step \d+")
             for agent in runs.AGENTS
         ),
     ],
@@ -251,6 +254,7 @@ gymnasium.register("Spoils-v0", Spoils)
 def test_nothing_non_finite_is_checkpointed(agent, options, message, tmp_path):
     bindings = [*THREE, "game = 'Spoils-v0'", f"GymnasiumEnvironment.options = {options}"]
     bindings += ["Runner.evaluation_steps = 0", "Runner.clip_rewards = True", "batch_size = 32"]
+    bindings += ["Torso.input_scale = 0.01"]  # which takes 3e38 past float32
     with pytest.raises(errors.RunError, match=message):
         runs.run(tmp_path, f"cartpole/{agent}", bindings)
     assert list(checkpoints.listing(tmp_path / "checkpoints")) == [0]
@@ -260,7 +264,7 @@ def test_nothing_non_finite_is_checkpointed(agent, options, message, tmp_path):
 @pytest.mark.parametrize("agent", [*runs.AGENTS, "mo_gm_dqn"])
 def test_format_1_still_resumes(agent, tmp_path):
     """The fixtures were written by the first release. Never regenerate them."""
-    folder = shutil.copytree(FIXTURES / agent, tmp_path / "run")
+    folder = shutil.copytree(runs.FIXTURES / agent, tmp_path / "run")
     stored = runs.outcome(folder)
     restored = runs.run(folder, folder / "config.gin").agent.state()
     with checkpoints.open_newest(folder / "checkpoints", print) as checkpoint:

@@ -70,7 +70,7 @@ def test_the_other_agents_train_on_atari_too(agent, tmp_path):
     assert np.isfinite(utils.read_experiment(str(tmp_path)).train_episode_returns).all()
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR2])
 def test_a_signal_stops_it_with_one_line(number, tmp_path):
     with running(tmp_path, "cartpole/gm_dqn", ENDLESS) as process:
         process.send_signal(number)

@@ -2,28 +2,42 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from dopamine_gm import games
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.experiments import atari_scores, grid
-from dopamine_gm.experiments.readers import folders, long_form, published, tables
+from dopamine_gm.experiments.readers import folders, long_form, published
 from dopamine_gm.experiments.results import Run
+from dopamine_gm.output import files, tables
 from dopamine_gm.run_folder import RunFolder
 
 MAX_FILE_BYTES = 500_000_000
+REPORT_MARKS = {
+    "report.html": b"<title>Comparison of methods</title>",
+    "summary.csv": b"method,iqm,iqm_low",
+    "curves.csv": b"method,game,seed,iteration,score",
+}
 
 
-def read_sources(sources: Sequence[str], returns: str, notes: list[str]) -> list[Run]:
-    """Reads each 'PATH' or 'NAME=PATH', preferring 'train' or 'eval' returns. Adds to `notes`."""
+def read_sources(
+    sources: Sequence[str], returns: str, notes: list[str], seen: set[Path] | None = None
+) -> list[Run]:
+    """Reads each 'PATH' or 'NAME=PATH', preferring 'train' or 'eval' returns.
+
+    It adds to `notes`, and adds each path that it reads to `seen`.
+    """
     runs: list[Run] = []
-    seen: set[Path] = set()
+    seen = set() if seen is None else seen
     for source in sources:
         name, path = _split(source)
         found = [run for run in _Finder(path, returns, notes, seen).runs() if len(run.scores)]
         if not found:
             notes.append(f"{path} adds no scores.")
+        found = _without_copies(found, notes)
         _tell_variants_apart(found)
         several = len({run.method for run in found}) > 1
         for run in found if name else ():
@@ -34,6 +48,7 @@ def read_sources(sources: Sequence[str], returns: str, notes: list[str]) -> list
             f"No scores in {', '.join(sources)}. A source is a run or sweep with a finished "
             "iteration, or a results file (see docs/reports.md). " + " ".join(notes)
         )
+    runs = _without_copies(runs, notes)
     _tell_variants_apart(runs)
     _unify_spellings(runs)
     return runs
@@ -53,7 +68,11 @@ class _Finder:
         self._root, self._returns, self._notes, self._seen = root, returns, notes, seen
 
     def runs(self) -> Iterator[Run]:
-        return self._visit(self._root)
+        found = list(self._visit(self._root))
+        # A report's curves repeat its sources, and so count only in a folder that has no others.
+        if not found and (self._root / "report.html").exists() and _written_by_report(self._root):
+            return self._visit(self._root / "curves.csv")
+        return iter(found)
 
     def _visit(self, path: Path) -> Iterator[Run]:
         # A run that counted twice would narrow the intervals.
@@ -68,11 +87,14 @@ class _Finder:
             yield folders.read_run(RunFolder(path), self._returns)
         elif log := folders.newest_stock_log(path):
             yield folders.read_stock_run(_within_limit(log), self._root, self._returns)
-        elif path == self._root or not (path / "report.html").exists():
+        else:
+            skipped = _written_by_report(path)
             for child in sorted(path.glob("[!.]*")):
                 if child.is_dir():
                     yield from self._visit(child)
-                elif child.suffix.lower() in (".csv", ".tsv", ".json"):
+                elif (
+                    child.suffix.lower() in (".csv", ".tsv", ".json") and child.name not in skipped
+                ):
                     yield from self._file_in_folder(child)
 
     def _sweep(self, path: Path) -> Iterator[Run]:
@@ -117,6 +139,38 @@ def _within_limit(path: Path) -> Path:
             f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Keep one score an iteration."
         )
     return path
+
+
+def _written_by_report(folder: Path) -> Collection[str]:
+    """The tables there that are a report's own, even if they have been edited since."""
+    is_report = (folder / ".report.json").exists() or files.has_marks(folder, REPORT_MARKS)
+    return REPORT_MARKS if is_report else ()
+
+
+def _without_copies(runs: list[Run], notes: list[str]) -> list[Run]:
+    """A run that counted twice would narrow the intervals. Of its copies, the longest stays."""
+    kept: dict[tuple[object, ...], list[Run]] = collections.defaultdict(list)
+    copies = []
+    for run in sorted(runs, key=lambda run: (-len(run.scores), run.variant == "csv")):
+        # Dopamine records no seed, but no two runs take exactly the same time.
+        which = run.steps_per_second if run.variant == folders.STOCK else None
+        alike = kept[run.method.casefold(), games.key(run.game), which or run.seed]
+        if any(_repeats(run, other) for other in alike):
+            copies.append(run)
+        else:
+            alike.append(run)
+    if copies:
+        methods = ", ".join(dict.fromkeys(run.method for run in copies))
+        notes.append(f"Left out, as copies of other runs: {len(copies)} of {methods}.")
+    left_out = set(map(id, copies))
+    return [run for run in runs if id(run) not in left_out]
+
+
+def _repeats(run: Run, longer: Run) -> bool:
+    variants = {run.variant, longer.variant} - {"csv", ""}
+    minatar = {each.game.lower().startswith("minatar/") for each in (run, longer)}
+    same_kind = len(variants) <= 1 and len(minatar) == 1
+    return same_kind and np.array_equal(run.scores, longer.scores[: len(run.scores)])
 
 
 def _tell_variants_apart(runs: list[Run]) -> None:

@@ -12,21 +12,17 @@ from dopamine_gm.errors import ConfigError
 from dopamine_gm.experiments import atari_scores
 from dopamine_gm.experiments.results import Run
 from dopamine_gm.run_folder import RunFolder
+from dopamine_gm.runs import record, release_1
 
 UNKNOWN_GAME = "unknown game"
+STOCK = "Dopamine log"
 
 
 def read_run(folder: RunFolder, returns: str) -> Run:
     info, rows = folder.read_info(), folder.read_scores()
 
     def column(name: str) -> np.ndarray:
-        try:
-            return np.array([row[name] or "nan" for row in rows], float)
-        except (KeyError, ValueError):
-            raise ConfigError(
-                f"{folder.scores} has been changed: it has no column {name} of numbers. Running "
-                "the train command again rewrites it."
-            ) from None
+        return np.array([row[name] or "nan" for row in rows], float)
 
     if np.isnan(column(f"{returns}_return")).all():
         returns = "train"
@@ -38,11 +34,24 @@ def read_run(folder: RunFolder, returns: str) -> Run:
         column("frames"),
         column(f"{returns}_return"),
         protocol=info["protocol"] | {"returns": returns},
-        variant=info["settings_digest"],
+        variant=_digest(folder, info),
+        learned=info.get("learned", True),
         unfinished=len(rows) < info["num_iterations"],
         steps_per_second=float(np.median(column("steps_per_second"))) if rows else None,
         head_size=info["head_size"],
     )
+
+
+def _digest(folder: RunFolder, info: dict[str, Any]) -> str:
+    if "digest_version" in info:
+        return info["settings_digest"]
+    # The checkpoints are often left behind when results are copied off a cluster.
+    config = (
+        folder.config.read_text("utf-8-sig")
+        if folder.config.exists()
+        else record.stored_config(folder)
+    )
+    return release_1.digest(config) if config else info["settings_digest"]
 
 
 def newest_stock_log(folder: Path) -> Path | None:
@@ -87,7 +96,7 @@ def read_stock_run(log: Path, root: Path, returns: str) -> Run:
         steps * (4.0 if game else 1.0),
         scores,
         protocol={"returns": returns},
-        variant="Dopamine log",
+        variant=STOCK,
         steps_per_second=float(np.median(rates)) if rates else None,
     )
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dopamine_gm.experiments.readers.tables import LONG_FORM, Table
 from dopamine_gm.experiments.results import PROTOCOL, Run
+from dopamine_gm.output.tables import LONG_FORM, Table
 
 _KINDS = {"train": "train", "training": "train", "eval": "eval", "evaluation": "eval"}
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.experiments import atari_scores
-from dopamine_gm.experiments.readers import tables
 from dopamine_gm.experiments.results import Run, atari_run
+from dopamine_gm.output import tables
 
 MMDRL_FILE = re.compile(r"(.+)_(train|eval)_episode_return\.csv", re.IGNORECASE)
 _MMDRL_METHODS = {"mmdqn": "MMDQN (RBF)", "qr": "QR-DQN"}

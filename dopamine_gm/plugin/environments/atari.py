@@ -41,7 +41,7 @@ class AtariEnvironment(Environment):
         check_flag("AtariEnvironment.terminal_on_life_loss", terminal_on_life_loss)
         check_integer("AtariEnvironment.max_noops", max_noops, 0)
         check_integer("AtariEnvironment.frame_skip", frame_skip, 2)
-        check_integer("AtariEnvironment.screen_size", screen_size)
+        check_integer("AtariEnvironment.screen_size", screen_size, 1, 4096)
         rom = find_rom(game, roms.get_all_rom_ids(), self.suite)
         self.game = games.title(rom)
         self.observation_shape = (screen_size, screen_size)

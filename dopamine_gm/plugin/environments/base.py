@@ -30,6 +30,7 @@ class Environment(abc.ABC):
     frames_per_step = 1
     steps_per_second = 15  # of a video
     game_over = False
+    first_action = 0  # the task's own number for action 0
     # The settings that decide whether two runs' scores can be compared.
     protocol: dict[str, Any]
 
@@ -46,6 +47,9 @@ class Environment(abc.ABC):
 
     @abc.abstractmethod
     def step(self, action: int) -> Step: ...
+
+    def prepare_to_render(self) -> None:  # noqa: B027
+        """Called once, before the episodes that will be drawn."""
 
     @abc.abstractmethod
     def render(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import warnings
 from typing import Any
 
@@ -10,10 +11,15 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from dopamine_gm.errors import ConfigError, check_flag, suggest
+from dopamine_gm.errors import ConfigError, TaskError, blame_task, check_flag, suggest
+from dopamine_gm.plugin.environments import checks
 from dopamine_gm.plugin.environments.base import Environment, Step
 
 STICKY_PROBABILITY = 0.25
+_OLD_GYM = (
+    "That is the old Gym interface. In gymnasium, reset(seed=None, options=None) gives "
+    "(observation, info), and step gives (observation, reward, terminated, truncated, info)."
+)
 _ACTION_NAMES = {
     "CartPole": ["LEFT", "RIGHT"],
     "deep-sea-treasure": ["UP", "DOWN", "LEFT", "RIGHT"],
@@ -37,18 +43,20 @@ class GymnasiumEnvironment(Environment):
     ) -> None:
         check_flag("sticky_actions", sticky_actions)
         self.game = game
+        self._sticky_actions, self._options = sticky_actions, options or {}
+        self.env = env = self._make()
         self.protocol = {"sticky_actions": sticky_actions}
-        env = _make(game, options or {})
+        if ale := getattr(env.unwrapped, "ale", None):
+            self.protocol["sticky_actions"] |= ale.getFloat("repeat_action_probability") > 0
+            self.frames_per_step = _frames_per_step(env)
         if not isinstance(env.action_space, spaces.Discrete):
             raise ConfigError(
                 f"{game} has continuous or compound actions, {env.action_space}. These agents "
                 "need discrete actions; choose another game."
             )
-        self._first_action = int(env.action_space.start)
+        self.first_action = int(env.action_space.start)
         names = _ACTION_NAMES.get(game.split("-v")[0])
         self.action_names = names or [f"action {i}" for i in range(env.action_space.n)]
-        if isinstance(env.observation_space, spaces.Discrete):
-            env = gymnasium.wrappers.FlattenObservation(env)
         if env.observation_space.shape is None:
             raise ConfigError(
                 f"{game} has observations of type {type(env.observation_space).__name__}, not "
@@ -58,10 +66,7 @@ class GymnasiumEnvironment(Environment):
         self.observation_dtype = np.uint8 if env.observation_space.dtype == np.uint8 else np.float32
         if hasattr(env.unwrapped, "reward_space"):
             self.reward_shape = tuple(env.unwrapped.reward_space.shape)
-        if sticky_actions:
-            env = gymnasium.wrappers.StickyAction(env, STICKY_PROBABILITY)
         self.steps_per_second = env.metadata.get("render_fps", self.steps_per_second)
-        self.env = env
         self.seed(0)
 
     def seed(self, seed: int) -> None:
@@ -71,20 +76,86 @@ class GymnasiumEnvironment(Environment):
         observation, _ = self.env.reset(seed=self._seed)
         self._seed = None
         self.game_over = False
-        return np.asarray(observation, self.observation_dtype)
+        return checks.observation(self, observation)
 
     def step(self, action: int) -> Step:
-        observation, reward, terminal, truncated, info = self.env.step(self._first_action + action)
+        observation, reward, terminal, truncated, info = self.env.step(self.first_action + action)
         self.game_over = bool(terminal or truncated)
-        earned = np.array(reward, float) if self.reward_shape else float(reward)
-        return np.asarray(observation, self.observation_dtype), earned, bool(terminal), info
+        observation = checks.observation(self, observation, last=terminal)
+        return observation, checks.reward(self, reward), bool(terminal), info
 
-    def render(self) -> np.ndarray:
+    def prepare_to_render(self) -> None:
+        """Makes the task anew, with its render mode. In training that would draw every step."""
         if "rgb_array" not in self.env.metadata.get("render_modes", ()):
             raise ConfigError(f"{self.game} cannot draw itself: it has no 'rgb_array' render mode.")
-        # Set only here, since a task that is made with a render mode may draw at every step.
+        if self.env.render_mode != "rgb_array" and _takes_render_mode(self.env.unwrapped):
+            self.env.close()
+            self.env = self._make(render_mode="rgb_array")
+
+    def render(self) -> np.ndarray:
+        # For a task that takes no mode, or a caller who has not prepared it.
         self.env.unwrapped.render_mode = "rgb_array"
-        return np.asarray(self.env.unwrapped.render(), np.uint8)
+        draws = "rgb_array" in self.env.metadata.get("render_modes", ())
+        picture: Any = self.env.unwrapped.render() if draws else None
+        if np.ndim(picture) != 3:
+            raise ConfigError(f"{self.game} cannot draw itself: it gives no 'rgb_array' picture.")
+        return np.asarray(picture, np.uint8)
+
+    def _make(self, **more: Any) -> gymnasium.Env:
+        env = _make(self.game, self._options | more)
+        if "seed" not in (reset := inspect.signature(env.unwrapped.reset).parameters) and not any(
+            parameter.kind == parameter.VAR_KEYWORD for parameter in reset.values()
+        ):
+            raise ConfigError(f"The game {self.game} has a reset() that takes no seed. {_OLD_GYM}")
+        # Innermost, as gymnasium's wrappers would fail first, and less clearly.
+        holder = env = gymnasium.Wrapper(env)
+        while isinstance(holder.env, gymnasium.Wrapper):
+            holder = holder.env
+        holder.env = _CurrentInterface(holder.env)
+        if isinstance(env.observation_space, spaces.Discrete):
+            env = _OneHot(env)
+        if self._sticky_actions:
+            env = gymnasium.wrappers.StickyAction(env, STICKY_PROBABILITY)
+        return env
+
+
+class _CurrentInterface(gymnasium.Wrapper):
+    def reset(self, **arguments: Any) -> Any:
+        result = self.env.reset(**arguments)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TaskError("no pair from reset()", _OLD_GYM)
+        return result
+
+    def step(self, action: int) -> Any:
+        result = self.env.step(action)
+        if not (isinstance(result, tuple | list) and len(result) == 5):
+            raise TaskError("other than five values from step()", _OLD_GYM)
+        return result
+
+
+class _OneHot(gymnasium.wrappers.FlattenObservation):
+    def observation(self, observation: Any) -> np.ndarray:
+        space = self.env.observation_space
+        if np.size(observation) != 1 or np.asarray(observation).item() not in space:
+            raise TaskError(
+                f"the observation {observation!r}, which is not in {space},",
+                "Make its observation_space agree with it.",
+            )
+        return super().observation(observation)
+
+
+def _takes_render_mode(task: gymnasium.Env) -> bool:
+    parameters = inspect.signature(type(task)).parameters.values()
+    return any(p.name == "render_mode" or p.kind == p.VAR_KEYWORD for p in parameters)
+
+
+def _frames_per_step(env: gymnasium.Env) -> int:
+    """Of one of ale-py's own tasks, where (low, high) is a random skip of low to high - 1."""
+    skip = env.unwrapped._frameskip
+    frames = skip if isinstance(skip, int) else round((skip[0] + skip[1] - 1) / 2)
+    return frames * (
+        env.get_wrapper_attr("frame_skip") if env.has_wrapper_attr("frame_skip") else 1
+    )
 
 
 def _make(game: str, options: dict[str, Any]) -> gymnasium.Env:
@@ -100,7 +171,10 @@ def _make(game: str, options: dict[str, Any]) -> gymnasium.Env:
     except gymnasium.error.UnregisteredEnv:
         raise ConfigError(
             f"There is no gymnasium task {game!r}. {suggest(game, gymnasium.registry)} "
-            "Multi-objective tasks need the package's multi-objective extra."
+            "A multi-objective game needs the package's multi-objective extra."
         ) from None
     except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise ConfigError(f"gymnasium cannot make the game {game!r}: {error}") from None
+    except Exception as error:
+        blame_task(error, f"{game}, as it was made.")
+        raise

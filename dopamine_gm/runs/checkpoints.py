@@ -14,8 +14,8 @@ import numpy as np
 import zstandard
 
 from dopamine_gm import run_folder
-from dopamine_gm.agents.state import Arrays
 from dopamine_gm.errors import ConfigError, RunError
+from dopamine_gm.output import files
 
 # The newest, and one to fall back on.
 KEPT = 2
@@ -67,7 +67,9 @@ class Checkpoint:
         return out
 
 
-def save(folder: Path, iteration: int, manifest: dict[str, Any], arrays: Arrays) -> None:
+def save(
+    folder: Path, iteration: int, manifest: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> None:
     """Writes a checkpoint, and only then deletes those no longer needed."""
     for name, array in arrays.items():
         if not name.startswith("replay/") and not np.isfinite(array).all():
@@ -83,7 +85,7 @@ def save(folder: Path, iteration: int, manifest: dict[str, Any], arrays: Arrays)
     }
     folder.mkdir(exist_ok=True)
     with (
-        run_folder.atomic_write(folder / f"ckpt.{iteration}.zip") as file,
+        files.atomic_write(folder / f"ckpt.{iteration}.zip") as file,
         zipfile.ZipFile(file, "w") as archive,
     ):
         archive.writestr("manifest.json", json.dumps(manifest))

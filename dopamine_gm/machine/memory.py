@@ -28,6 +28,8 @@ def available() -> int:
 def _limits() -> Iterator[int]:
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
         yield megabytes * 2**20
+    elif megabytes := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
+        yield megabytes * 2**20 * int(os.environ.get("SLURM_CPUS_ON_NODE", os.cpu_count() or 1))
     membership = Path("/proc/self/cgroup")
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controller, group = line.split(":", 2)

@@ -48,10 +48,12 @@ def rows_of(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[s
 
 
 class Table:
-    """The rows below a header that names method, game and score, in any order and case."""
+    """The rows below the first line that names all of `keys`, in any order and case."""
 
-    def __init__(self, path: Path, text: str) -> None:
-        self.path = path
+    def __init__(
+        self, path: Path, text: str, keys: Iterable[str] = ("method", "game", "score")
+    ) -> None:
+        self.path, self._keys = path, set(keys)
         self.delimiter, self._header, rows = self._find_header(text)
         self.lines: list[int] = []
         self._rows: list[list[str]] = []
@@ -65,6 +67,10 @@ class Table:
                 )
             self.lines.append(line)
             self._rows.append(row + [""] * (len(self._header) - len(row)))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(filter(None, self._header))
 
     def has(self, *columns: str) -> bool:
         return all(column in self._header for column in columns)
@@ -119,7 +125,7 @@ class Table:
             for delimiter in ",;\t|":
                 _, cells = next(rows_of(line, delimiter, self.path), (0, []))
                 header = _column_names(cells)
-                if {"method", "game", "score"} <= set(header):
+                if self._keys <= set(header):
                     below = "\n" * (start + 1) + "\n".join(lines[start + 1 :])
                     return delimiter, header, rows_of(below, delimiter, self.path)
         raise UnknownLayout(f"{self.path} has no header with the columns {', '.join(LONG_FORM)}.")

@@ -1,0 +1,54 @@
+"""Gin's own tables, where it has no public call. Only this module uses gin's private names."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from typing import IO, Any
+
+import gin
+
+_open_text = functools.partial(open, encoding="utf-8-sig")
+
+
+def accept_byte_order_marks() -> None:
+    # First in line, as gin's own reader takes every file.
+    gin.config._FILE_READERS.insert(0, (_open_text, os.path.isfile))
+
+
+def open_file(name: str) -> IO[str] | None:
+    """The file that gin would read under that name."""
+    for prefix in gin.config._LOCATION_PREFIXES:
+        for reader, exists in gin.config._FILE_READERS:
+            if exists(path := os.path.join(prefix, name)):
+                return reader(path)
+    return None
+
+
+def configurable(selector: str) -> Any:
+    """The class or function of that name, or None if there is not exactly one."""
+    registry = gin.config._REGISTRY
+    matches = registry.matching_selectors(selector.rpartition("/")[2])
+    return registry[matches[0]].wrapped if len(matches) == 1 else None
+
+
+def configurable_names() -> set[str]:
+    return {selector.rpartition(".")[2] for selector, _ in gin.config._REGISTRY.items()}
+
+
+def constants() -> dict[str, Any]:
+    return dict(gin.config._CONSTANTS.items())
+
+
+@contextlib.contextmanager
+def set_aside() -> Iterator[None]:
+    """Puts the caller's gin configuration back afterwards."""
+    tables = [gin.config._CONFIG, gin.config._OPERATIVE_CONFIG, gin.config._IMPORTS]
+    saved, locked = [table.copy() for table in tables], gin.config_is_locked()
+    try:
+        yield
+    finally:
+        gin.clear_config()
+        for table, contents in zip(tables, saved, strict=True):
+            table.update(contents)
+        gin.config._set_config_is_locked(locked)

@@ -1,0 +1,1 @@
+"""What this machine or job has: memory and GPUs."""

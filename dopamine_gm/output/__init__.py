@@ -1,0 +1,1 @@
+"""What every command writes with: files, tables, figures and the console."""

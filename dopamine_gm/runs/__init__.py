@@ -1,0 +1,1 @@
+"""What a run stores, and what makes two runs the same. Nothing here imports TensorFlow."""

@@ -1,0 +1,38 @@
+"""Fingerprints of the user's own Python, such as a kernel or a task, which gin's record misses."""
+
+import hashlib
+import sys
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+
+from dopamine_gm.output import console
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def fingerprints() -> dict[str, str]:
+    """A hash of each imported source file that is not Python's, an installed package's or ours."""
+    not_theirs = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
+    found = {}
+    for name, module in list(sys.modules.items()):
+        # Not getattr, which would wake a module that loads lazily.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or name.partition(".")[0] in ("dopamine_gm", "gin_configs"):
+            continue
+        path = Path(file)
+        installed = file.startswith(not_theirs) or _INSTALLED.intersection(path.parts)
+        if path.suffix == ".py" and not installed and path.is_file():
+            source = path.read_bytes()
+            found[path.name if name == "__main__" else name] = hashlib.sha256(source).hexdigest()[
+                :16
+            ]
+    return found
+
+
+def warn_of_edits(stored: Mapping[str, str], now: Mapping[str, str], folder: Path) -> None:
+    if edited := sorted(name for name in stored.keys() & now.keys() if stored[name] != now[name]):
+        console.warn(
+            f"{', '.join(edited)} changed since {folder} was last trained. If that alters what it "
+            "computes, put it back or start a new run."
+        )
