@@ -5,7 +5,7 @@ set -euo pipefail
 usage="Usage: ./run.sh [COMMAND]
   (none)        train on CartPole and Atari for about 5 minutes, and write a report
   train ARGS    Dopamine's train command: --base_dir D --gin_files F [--gin_bindings B]
-  test [ARGS]   the tests; ARGS go to pytest
+  test [ARGS]   the tests; --slow adds the long ones, and other ARGS go to pytest
   setup         only install
   sweep, status, report, evaluate, watch, export, fit, contraction: as dopamine-gm
 Set PYTHON to choose the interpreter, and GPU=1 to install the CUDA builds."
@@ -62,14 +62,12 @@ install() {
   echo "$stamp" >"$venv/.installed"
 }
 
-# Drops the notices that TensorFlow, Gym and gin print before any of our code runs.
-without_notices() {
-  trap '' INT TERM
-  grep --line-buffered -vE 'oneDNN custom operations|absl::InitializeLog|^Gym has been unmaintained|^Please upgrade to Gymnasium|^See the migration guide|disable_resource_variables|^Instructions for updating:$|^non-resource variables| resource_reader\.py:' >&2 || true
+start() {
+  exec "$python" -m "$@"
 }
 
-start() {
-  exec "$python" -m "$@" 2> >(without_notices)
+train() {
+  start dopamine_gm.quietly dopamine.discrete_domains.train --gin_files gin_configs/plugin.gin "$@"
 }
 
 demo() {
@@ -77,7 +75,7 @@ demo() {
   echo "== GM-DQN, MMDQN and Dopamine's QR-DQN on CartPole, two seeds each"
   (start dopamine_gm sweep gin_configs/sweeps/demo.gin --base_dir "$out/cartpole" --jobs 2)
   printf '\n== GM-DQN on Atari Asterix: a short run, too short to learn the game\n'
-  (start dopamine.discrete_domains.train --base_dir "$out/asterix" \
+  (train --base_dir "$out/asterix" \
     --gin_files gin_configs/atari/gm_dqn.gin \
     --gin_bindings 'replay_capacity = 10000' \
     --gin_bindings 'min_replay_history = 1000' \
@@ -94,7 +92,7 @@ case $command in
   -h | --help | help) echo "$usage" ;;
   '') install; demo ;;
   setup) install; echo "Ready. For the dopamine-gm command, run: source $venv/bin/activate" ;;
-  train) install; start dopamine.discrete_domains.train --gin_files gin_configs/plugin.gin "${@:2}" ;;
+  train) install; train "${@:2}" ;;
   test) install; cd "$root"; exec "$python" -m pytest -n 2 --dist worksteal "${@:2}" ;;
   sweep | status | report | evaluate | watch | export | fit | contraction)
     install; start dopamine_gm "$@"

@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from dopamine_gm.run_folder import RunFolder
+from dopamine_gm.runs.folder import RunFolder
 from tests import runs
 
 ITERATIONS = 6
@@ -36,7 +36,7 @@ def saving(folder: Path, since: float) -> bool:
 
 def start(folder: Path, name: str) -> subprocess.Popen:
     """Starts or resumes the run, and returns once it has taken the folder."""
-    process = runs.start(folder, name, with_length(ITERATIONS))
+    process = runs.start(folder, name, with_length(ITERATIONS), fresh=True)
     while process.poll() is None and not RunFolder(folder).is_locked():
         time.sleep(0.01)
     return process

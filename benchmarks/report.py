@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from dopamine_gm.experiments.atari_scores import RANDOM_AND_HUMAN
-from dopamine_gm.experiments.readers import tables
+from dopamine_gm.output import tables
+from dopamine_gm.reports.atari_scores import RANDOM_AND_HUMAN
 
 
 def main() -> None:

@@ -1,8 +1,12 @@
-"""One agent on real Asterix with a full replay, in a process of its own, timed on request."""
+"""One agent on real Asterix with a full replay, in a process of its own, timed on request.
+
+It imports by the released paths, so that it can time any release's code.
+"""
 
 import contextlib
 import math
 import multiprocessing
+import os
 import pickle
 import resource
 import sys
@@ -45,10 +49,13 @@ def _record(path: Path) -> None:
 class Worker:
     """The parent's handle: `ask` calls a method of `Subject` and waits for its result."""
 
-    def __init__(self, recorded: Path, agent: str, bindings: Sequence[str] = ()) -> None:
+    def __init__(
+        self, recorded: Path, agent: str, bindings: Sequence[str] = (), tree: str = "."
+    ) -> None:
+        """`tree` is the checkout whose code is timed."""
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        arguments = (theirs, recorded, agent, bindings)
+        arguments = (theirs, recorded, agent, bindings, os.path.abspath(tree))
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
 
@@ -61,7 +68,11 @@ class Worker:
         self._process.join()
 
 
-def _serve(pipe: Connection, recorded: Path, agent: str, bindings: Sequence[str]) -> None:
+def _serve(
+    pipe: Connection, recorded: Path, agent: str, bindings: Sequence[str], tree: str
+) -> None:
+    os.chdir(tree)
+    sys.path.insert(0, tree)
     with tempfile.TemporaryDirectory() as folder:
         subject = Subject(folder, recorded, agent, bindings)
         while request := pipe.recv():

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from dopamine_gm import moved
 
 if TYPE_CHECKING:
-    from dopamine_gm.plugin.policy import Policy
+    from dopamine_gm.trained.policy import Policy
 
 __version__ = "0.1.0"
+
+__getattr__ = moved.names_of("")
 
 moved.install()
 
@@ -24,7 +26,7 @@ def load_policy(
 
     `gin_bindings` override the run's configuration. The caller's own gin state is left as it is.
     """
-    from dopamine_gm.run_folder import RunFolder
+    from dopamine_gm.runs.folder import RunFolder
 
     # Before the slow imports, so that a wrong path is refused at once.
     RunFolder(run).require_checkpoint()
@@ -32,6 +34,6 @@ def load_policy(
 
     # Importing registers configurables, which gin forbids once the caller has parsed a file.
     with gin.unlock_config():
-        from dopamine_gm.plugin import policy
+        from dopamine_gm.trained import policy
 
     return policy.load(run, weights, gin_bindings)

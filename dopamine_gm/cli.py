@@ -7,9 +7,14 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import dopamine_gm
 from dopamine_gm import errors
+from dopamine_gm.output import notices
+
+if TYPE_CHECKING:
+    from dopamine_gm.trained.policy import Policy
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -36,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _sweep(options: argparse.Namespace) -> int:
-    from dopamine_gm.experiments import sweep
+    from dopamine_gm.sweeps import sweep
 
     return sweep.run(
         options.sweep,
@@ -50,13 +55,13 @@ def _sweep(options: argparse.Namespace) -> int:
 
 
 def _status(options: argparse.Namespace) -> None:
-    from dopamine_gm.experiments import status
+    from dopamine_gm.sweeps import status
 
     print(status.describe(status.of_folder(options.folder), options.folder))
 
 
 def _report(options: argparse.Namespace) -> None:
-    from dopamine_gm.experiments import comparison, report
+    from dopamine_gm.reports import comparison, report
 
     games = [game.strip() for game in options.games.split(",") if game.strip()]
     choices = comparison.Options(games, options.score, options.smooth, options.max_frames)
@@ -64,8 +69,8 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from dopamine_gm import run_folder
     from dopamine_gm.output import files
+    from dopamine_gm.runs.folder import refuse_as_output
 
     if options.plot and options.plot.suffix not in (".png", ".pdf", ".svg"):
         raise errors.ConfigError(
@@ -73,11 +78,9 @@ def _evaluate(options: argparse.Namespace) -> None:
         )
     for output in (options.json, options.plot):
         if output not in (None, "-"):
-            run_folder.refuse_as_output(Path(output))
-    policies = [
-        dopamine_gm.load_policy(run, options.weights, options.gin_bindings) for run in options.runs
-    ]
-    from dopamine_gm.experiments import evaluation
+            refuse_as_output(Path(output))
+    policies = [_policy(run, options) for run in options.runs]
+    from dopamine_gm.trained import evaluation
 
     calibrate = options.calibration or options.plot is not None
     results = [
@@ -95,43 +98,54 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 
 def _watch(options: argparse.Namespace) -> None:
-    policy = dopamine_gm.load_policy(options.run, options.weights, options.gin_bindings)
-    from dopamine_gm.experiments import video
+    policy = _policy(options.run, options)
+    from dopamine_gm.trained import video
 
     steps = video.write(policy, options.out, options.seed, options.steps)
     print(f"Wrote {steps:,} steps to {options.out}")
 
 
 def _export(options: argparse.Namespace) -> None:
-    policy = dopamine_gm.load_policy(options.run, options.weights, options.gin_bindings)
-    from dopamine_gm.plugin import export
+    policy = _policy(options.run, options)
+    from dopamine_gm.trained import export
 
     export.write(policy, options.out)
     print(f"Wrote a SavedModel to {options.out}")
 
 
 def _fit(options: argparse.Namespace) -> None:
-    from dopamine_gm.experiments import studies
+    with notices.dropped():
+        from dopamine_gm.studies import commands
 
     print(
-        studies.run(
-            studies.fit, studies.FitTest, options.gin_files, options.gin_bindings, options.out
+        commands.run(
+            commands.fit, commands.FitTest, options.gin_files, options.gin_bindings, options.out
         )
     )
 
 
 def _contraction(options: argparse.Namespace) -> None:
-    from dopamine_gm.experiments import studies
+    with notices.dropped():
+        from dopamine_gm.studies import commands
 
     print(
-        studies.run(
-            studies.contraction,
-            studies.Contraction,
+        commands.run(
+            commands.contraction,
+            commands.Contraction,
             options.gin_files,
             options.gin_bindings,
             options.out,
         )
     )
+
+
+def _policy(run: str, options: argparse.Namespace) -> "Policy":
+    from dopamine_gm.runs.folder import RunFolder
+
+    RunFolder(run).require_checkpoint()
+    with notices.dropped():
+        import dopamine_gm.plugin
+    return dopamine_gm.load_policy(run, options.weights, options.gin_bindings)
 
 
 def _path(text: str) -> Path:

@@ -1,9 +1,10 @@
 """The errors a user can put right, and the checks on settings that raise them."""
 
+import contextlib
 import difflib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 
 class Error(Exception):
@@ -28,9 +29,15 @@ class TaskError(RunError):
 _FROM_TASK = "Raised by the task "
 
 
-def blame_task(error: BaseException, which: str) -> None:
+@contextlib.contextmanager
+def blame_task(when: str) -> Iterator[None]:
     """Marks an error of the task's own code, so that no handler takes it for one of ours."""
-    error.add_note(_FROM_TASK + which)
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, Error):
+            error.add_note(_FROM_TASK + when)
+        raise
 
 
 def is_from_task(error: BaseException) -> bool:

@@ -11,6 +11,7 @@ if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
 
 import gin
 import hypothesis
+import jax
 import pytest
 
 hypothesis.settings.register_profile(
@@ -19,15 +20,43 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the long tests")
+    parser.addoption(
+        "--without-learning",
+        action="store_true",
+        help="run only the learning tests, at a learning rate near 0, where each must fail",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--without-learning"):
+        from tests import runs
+
+        runs.FORCED.append("learning_rate = 1e-12")
+        items[:] = [item for item in items if item.get_closest_marker("learns")]
+        for item in items:
+            item.add_marker(pytest.mark.xfail(raises=AssertionError, strict=True))
+    elif not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.fixture(autouse=True, scope="session")
 def less_waiting(tmp_path_factory):
     # The train commands that tests start would each compile the same bundled agents again.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("jax"))
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     startup = str(Path(__file__).parent / "fixtures/startup")
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), startup]))
+    root = str(Path(__file__).parent.parent)
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        filter(None, [os.getenv("PYTHONPATH"), startup, root])
+    )
     # Tracing sets off many collections, each of which would walk through all of TensorFlow.
     gc.freeze()
+    gc.set_threshold(200_000)
 
 
 @pytest.fixture(autouse=True)

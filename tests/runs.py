@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -10,12 +11,17 @@ from pathlib import Path
 import gin
 from dopamine.discrete_domains import run_experiment
 
-from dopamine_gm.plugin import checkpoints
-from dopamine_gm.run_folder import RunFolder
+from dopamine_gm.runs import checkpoints
+from dopamine_gm.runs.folder import RunFolder
+from tests import forked
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures/format_1"
 AGENTS = ["gm_dqn", "mmdqn", "qr_dqn", "iqn"]
+# An agent in NumPy, for tests of all that is not learning itself.
+LINEAR = "tests/linear.gin"
+# Bindings that every run in this process ends with.
+FORCED = []
 # Long enough for updates, target syncs, time-outs and a replay that wraps.
 TINY = [
     "Runner.num_iterations = 2",
@@ -34,15 +40,19 @@ def gin_file(name):
     return name if str(name).endswith(".gin") else f"gin_configs/{name}.gin"
 
 
-def start(folder, name, bindings=(), **popen):
-    command = [sys.executable, "-m", "dopamine.discrete_domains.train", f"--base_dir={folder}"]
-    command += [f"--gin_files={gin_file(name)}", *(f"--gin_bindings={b}" for b in bindings)]
+def start(folder, name, bindings=(), fresh=False, **options):
+    """The train command. `fresh` starts a new Python, and takes the options of `Popen`."""
+    module = "dopamine.discrete_domains.train"
+    arguments = [f"--base_dir={folder}", f"--gin_files={gin_file(name)}"]
+    arguments += [f"--gin_bindings={binding}" for binding in bindings]
+    if not fresh:
+        return forked.Process(module, arguments, **options)
     defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, **defaults | popen)
+    return subprocess.Popen([sys.executable, "-m", module, *arguments], **defaults | options)
 
 
-def train(folder, name, bindings=(), status=0, **popen):
-    process = start(folder, name, bindings, **popen)
+def train(folder, name, bindings=(), status=0, **options):
+    process = start(folder, name, bindings, **options)
     output, _ = process.communicate(timeout=400)
     assert process.returncode == status, output
     assert "Traceback" not in output, output
@@ -60,7 +70,7 @@ def wait_until(condition, process):
 def build(folder, name, bindings=()):
     """The runner, made by the same calls as the train command makes."""
     gin.clear_config()
-    run_experiment.load_gin_configs([str(gin_file(name))], list(bindings))
+    run_experiment.load_gin_configs([str(gin_file(name))], [*bindings, *FORCED])
     return run_experiment.create_runner(str(folder))
 
 
@@ -68,6 +78,11 @@ def run(folder, name, bindings=()):
     runner = build(folder, name, bindings)
     runner.run_experiment()
     return runner
+
+
+def released(folder, agent="gm_dqn"):
+    """A copy of a run that release 0.1.0 wrote."""
+    return shutil.copytree(FIXTURES / agent, folder / "old")
 
 
 def outcome(folder):

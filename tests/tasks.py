@@ -99,6 +99,22 @@ class OutsideItsSpace(Plain):
         return 2 - self.time
 
 
+class EndsOutsideItsSpace(Plain):
+    observation_space = spaces.Discrete(10)
+
+    def observe(self):
+        return -1 if self.time == 10 else self.time
+
+
+class Adapter(gym.Wrapper):
+    def reset(self, **_):
+        return self.env.reset(), {}
+
+    def step(self, action):
+        observation, reward, done, info = self.env.step(action)
+        return observation, reward, done, False, info
+
+
 class NoReward(Plain):
     def step(self, action):
         observation, _, *rest = super().step(action)
@@ -137,5 +153,6 @@ class SetsUpItsScreen(Plain):
         return self.screen + 20 * self.time
 
 
+gym.register("Adapted-v0", entry_point=lambda: Adapter(OldGym()))
 for task in (Plain, *Plain.__subclasses__()):
     gym.register(f"{task.__name__}-v0", entry_point=task)

@@ -2,11 +2,16 @@
 
 import re
 
+import gymnasium
+import numpy as np
 import pytest
+from scipy import stats
 
-from dopamine_gm import settings
-from dopamine_gm.experiments import grid, preflight, readers
+from dopamine_gm.config import loading
+from dopamine_gm.reports import readers
+from dopamine_gm.sweeps import grid, preflight
 from tests import runs
+from tests.agents.test_learning import run_from_the_wrong_action
 
 PAGES = [runs.ROOT / "README.md", *sorted((runs.ROOT / "docs").glob("*.md"))]
 
@@ -15,11 +20,40 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (runs.ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_python_examples(page, capsys):
-    for code in examples(page, "python"):
-        exec(code, {})
-    assert "tf.Tensor" in capsys.readouterr().out
+def printed_by(code):
+    printed = []
+    exec(code, {"print": lambda *values: printed.append(values)})
+    return printed
+
+
+def test_the_readmes_python_example_against_quadrature():
+    ((distance, cvar),) = printed_by(*examples("README.md", "python"))
+    x, step = np.linspace(-15, 15, 1501, retstep=True)
+    p = 0.3 * stats.norm.pdf(x, -2, 0.5) + 0.7 * stats.norm.pdf(x, 2, 0.5)
+    gap = (p - stats.norm.pdf(x, 0.8, 2)) * step
+    assert float(distance) == pytest.approx(-gap @ np.sqrt(1 + (x - x[:, None]) ** 2) @ gap)
+    # The lowest tenth is the lowest third of the left component.
+    assert float(cvar) == pytest.approx(-2 - 0.5 * 3 * stats.norm.pdf(stats.norm.ppf(1 / 3)))
+
+
+def test_the_manuals_python_examples_against_exact_answers():
+    ((gradient, plan),), ((_, _, means), (projected,)) = map(
+        printed_by, examples("docs/python.md", "python")
+    )
+    # More weight on the first component moves from a cost of 1 to one of 9; softmax's slope is 1/4.
+    np.testing.assert_allclose(gradient, [2, -2], rtol=1e-5)
+    np.testing.assert_allclose(plan, [[0.25, 0.25], [0, 0.5]], atol=1e-6)
+    moves, rewards = np.zeros((16, 16)), np.zeros(16)
+    for state, by_action in gymnasium.make("FrozenLake-v1").unwrapped.P.items():
+        for chance, following, reward, ends in sum(by_action.values(), []):  # noqa: RUF017
+            rewards[state] += chance / 4 * reward
+            moves[state, following] += chance / 4 * (not ends)
+    values = np.linalg.solve(np.eye(16) - 0.9 * moves, rewards)
+    np.testing.assert_allclose(means, values, atol=1e-4)
+    assert (projected.means.shape, float(projected.mean())) == (
+        [2],
+        pytest.approx(values[14], 1e-3),
+    )
 
 
 def test_the_readmes_training_example_and_loading_its_policy(tmp_path, monkeypatch, capsys):
@@ -40,11 +74,12 @@ def test_the_configuration_example(tmp_path):
 
 
 def test_the_sweep_example(tmp_path):
-    settings.parse([], examples("docs/sweeps.md", "gin"))
+    loading.parse([], examples("docs/sweeps.md", "gin"))
     answer = preflight._inspect(grid.Sweep().cells(), tmp_path, 1)
     assert answer == {"num_iterations": {"QR-DQN": 10, "GM-DQN (MW2)": 10}}
 
 
+@pytest.mark.learns
 def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypatch):
     (code,), (config,) = (examples("docs/metrics.md", language) for language in ("python", "gin"))
     assert len(code.splitlines()) < 20
@@ -62,7 +97,8 @@ def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypat
             "Runner.training_steps = 2000",
             "Runner.evaluation_steps = 9",
         ]
-        runner = runs.run(tmp_path / agent, tmp_path / "mine.gin", chain)
+        runner = runs.build(tmp_path / agent, tmp_path / "mine.gin", chain)
+        run_from_the_wrong_action(runner, 0)
         assert runner.agent.metric.kernel.width == 10
         assert runner.history.scores[-1]["eval_return"] == 1
 

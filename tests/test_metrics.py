@@ -95,7 +95,7 @@ class TestOnMixtures:
 
 
 @pytest.mark.parametrize("name", PARTICLE_KERNELS)
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("dtype", [pytest.param(np.float64, marks=pytest.mark.slow), np.float32])
 def test_particle_reference_values(name, dtype):
     metric = metrics.MMD(PARTICLE_KERNELS[name])
     compiled = compile_(metric)

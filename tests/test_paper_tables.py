@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from dopamine_gm import kernels, metrics
 from dopamine_gm.distributions import GaussianMixture, Particles
+from tests.marks import slow_but
 from tests.maths import METRICS, add_independent, random_mixture, seeds, value_and_gradients
 
 BATCH = (16,)
@@ -50,7 +51,10 @@ class TestGaussianMixturePaper:
         assert METRICS["rbf"](x.affine(0, 0.5), y.affine(0, 0.5)) > METRICS["rbf"](x, y)
 
     @pytest.mark.parametrize(
-        "name", ["energy", "rbf", "laplacian", "jt", "jt_x2", "multiquadric_h1"]
+        "name",
+        slow_but(
+            ["energy", "jt"], ["energy", "rbf", "laplacian", "jt", "jt_x2", "multiquadric_h1"]
+        ),
     )
     @given(seed=seeds)
     def test_unbiased_sample_gradients(self, name, seed):

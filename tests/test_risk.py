@@ -25,7 +25,10 @@ MEASURES = [risk.Mean(), risk.MeanStddev(-0.5), *(kind(0.3) for kind in AT_LEVEL
 
 
 @pytest.mark.parametrize("name", AT_LEVEL)
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-6), (np.float32, 2e-6)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [pytest.param(np.float64, 1e-6, marks=pytest.mark.slow), (np.float32, 2e-6)],
+)
 def test_reference_values(name, dtype, tolerance):
     cases = REFERENCE["risk"]
 

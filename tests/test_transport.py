@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from dopamine_gm import transport
 from dopamine_gm.errors import ConfigError
+from tests.marks import slow_but
 
 SIZES = [(1, 1), (1, 4), (6, 1), (2, 2), (3, 7), (5, 5), (5, 10), (9, 4), (10, 10), (10, 20)]
 
@@ -28,7 +29,7 @@ def problems(rng, count, rows, columns):
     return marginal(rows), marginal(columns), np.choose(rng.integers(3, size=(count, 1, 1)), kinds)
 
 
-@pytest.mark.parametrize(("rows", "columns"), SIZES)
+@pytest.mark.parametrize(("rows", "columns"), slow_but([(1, 4), (5, 5), (9, 4)], SIZES))
 def test_compiled_simplex_equals_pot_on_a_thousand_problems(rows, columns):
     supply, demand, cost = problems(np.random.default_rng([rows, columns]), 1000, rows, columns)
     solve = tf.function(transport.simplex, jit_compile=True, autograph=False)

@@ -15,8 +15,8 @@ from benchmarks.gpu import STORED_SIZE, first_value, sample
 from benchmarks.speed import CONTENDERS
 from dopamine_gm.agents.batch import Layout
 from dopamine_gm.agents.replay import Replay
-from dopamine_gm.plugin.environments import AtariEnvironment
-from dopamine_gm.plugin.runner import ResumableRunner
+from dopamine_gm.environments import AtariEnvironment
+from dopamine_gm.training.runner import ResumableRunner
 
 BATCH_SIZES, ACTION_WIDTHS = (32, 128, 512), (1, 16, 256)
 _NOT_ON_A_GPU = ("qr_dqn", "iqn", "gm_hidden_outside_xla")

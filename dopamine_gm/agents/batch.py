@@ -57,3 +57,10 @@ class Layout:
             else tf.reshape(tf.bitcast(packed[span], dtype), shape)
             for span, dtype, shape in self._fields
         )
+
+    def for_networks(self, packed: tf.Tensor) -> Batch:
+        """As `unpack`, but with states of shape [B, *observation, stack]."""
+        batch = self.unpack(packed)
+        order = [0, *range(2, batch.states.shape.rank), 1]
+        states, next_states = (tf.transpose(x, order) for x in (batch.states, batch.next_states))
+        return batch._replace(states=states, next_states=next_states)

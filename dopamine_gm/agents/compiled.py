@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from dopamine_gm.agents.interface import Predictor
+
 
 def trace(function: Callable, spec: tf.TensorSpec, jit_compile: bool) -> Any:
     compiled = tf.function(function, [spec], autograph=False, jit_compile=jit_compile)
@@ -16,3 +18,47 @@ def call(traced: Any, array: np.ndarray) -> Any:
     """`array` must have the traced shape and dtype."""
     # The public call binds and checks its arguments, which costs as much as a small action.
     return traced._call_flat([tf.constant(array)], traced.captured_inputs)
+
+
+def part(function: Callable, jit_compile: bool = True) -> Callable:
+    """One XLA program within a traced function that is not itself compiled."""
+    return tf.function(function, jit_compile=True, autograph=False) if jit_compile else function
+
+
+class Function:
+    """Traces itself for each shape at its first use, and runs on one device.
+
+    XLA must trace and call a function of some variables on those variables' own device.
+    """
+
+    def __init__(self, function: Callable, device: str, jit_compile: bool = True) -> None:
+        self._function, self._device, self._jit_compile = function, device, jit_compile
+        self._traces: dict[tuple[int, ...], Any] = {}
+
+    def traced(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        if shape not in self._traces:
+            with tf.device(self._device):
+                spec = tf.TensorSpec(shape, dtype)
+                self._traces[shape] = trace(self._function, spec, self._jit_compile)
+        return self._traces[shape]
+
+    def __call__(self, array: np.ndarray) -> Any:
+        traced = self.traced(array.shape, array.dtype)
+        with tf.device(self._device):
+            return call(traced, array)
+
+
+def predictor(returns_of: Callable, ranking: Callable, device: str) -> Predictor:
+    """One compiled call for some returns and their values."""
+
+    def predict(inputs: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        returns = returns_of(inputs)
+        return returns[0], ranking(returns)[0]
+
+    function = Function(predict, device)
+
+    def with_numpy_values(inputs: np.ndarray) -> tuple[Any, np.ndarray]:
+        returns, values = function(inputs)
+        return returns, values.numpy()
+
+    return with_numpy_values

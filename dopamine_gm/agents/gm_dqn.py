@@ -3,13 +3,16 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import gin
 import numpy as np
 
 from dopamine_gm import metrics, risk
 from dopamine_gm.agents import heads, update_rules
-from dopamine_gm.agents.agent import Agent
+from dopamine_gm.agents.distributional_dqn import DistributionalDQN
+from dopamine_gm.agents.interface import AgentInfo
+from dopamine_gm.agents.registry import Request, register_agent
 from dopamine_gm.errors import ConfigError, check_instance, check_integer, check_number
 
 MAX_COMPONENTS = 64
@@ -17,7 +20,7 @@ MAX_OBJECTIVES = 16
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class _MixtureAgent(Agent):
+class _MixtureAgent(DistributionalDQN):
     num_components: int = 5
     min_stddev: float = 0.01
     update_rule: update_rules.UpdateRule = dataclasses.field(
@@ -38,7 +41,7 @@ class _MixtureAgent(Agent):
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class GMDQNAgent(_MixtureAgent):
-    """Learns each action's return as a Gaussian mixture. `Agent` has the other arguments.
+    """Learns each action's return as a Gaussian mixture. Its base has the other arguments.
 
     Attributes:
         num_components: K.
@@ -65,6 +68,16 @@ class MOGMDQNAgent(_MixtureAgent):
     num_objectives: int
     preference: Sequence[float] | None = None
     metric: metrics.Metric = dataclasses.field(default_factory=metrics.MixtureWasserstein)
+
+    @classmethod
+    def build(cls, request: Request, **arguments: Any) -> Self:
+        if request.task.reward_shape:
+            arguments["num_objectives"] = request.task.reward_shape[0]
+        return super().build(request, **arguments)
+
+    @property
+    def info(self) -> AgentInfo:
+        return dataclasses.replace(super().info, preference=self.objective_weights)
 
     def head(self) -> heads.Head:
         return heads.MultivariateHead(self.num_components, self.num_objectives, self.min_stddev)
@@ -98,3 +111,7 @@ class MOGMDQNAgent(_MixtureAgent):
             )
         for weight in self.preference:
             check_number("Each weight of preference", weight, -math.inf)
+
+
+register_agent("gm_dqn", "GM-DQN", GMDQNAgent.build)
+register_agent("mo_gm_dqn", "MO-GM-DQN", MOGMDQNAgent.build, vector_rewards=True)

@@ -6,7 +6,8 @@ import gin
 
 from dopamine_gm import kernels, metrics
 from dopamine_gm.agents import heads
-from dopamine_gm.agents.agent import Agent
+from dopamine_gm.agents.distributional_dqn import DistributionalDQN
+from dopamine_gm.agents.registry import register_agent
 from dopamine_gm.errors import check_integer
 
 # The loss is quadratic in this.
@@ -22,8 +23,8 @@ def _default_metric() -> metrics.Metric:
 
 @gin.configurable
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class MMDQNAgent(Agent):
-    """Learns each action's return as `num_particles` values. `Agent` has the other arguments."""
+class MMDQNAgent(DistributionalDQN):
+    """Learns each action's return as `num_particles` values. Its base has the other arguments."""
 
     num_particles: int = 200
     metric: metrics.Metric = dataclasses.field(default_factory=_default_metric)
@@ -34,3 +35,6 @@ class MMDQNAgent(Agent):
     def _check(self) -> None:
         super()._check()
         check_integer("MMDQNAgent.num_particles", self.num_particles, 1, MAX_PARTICLES)
+
+
+register_agent("mmdqn", "MMDQN", MMDQNAgent.build)

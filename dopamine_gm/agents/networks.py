@@ -1,96 +1,69 @@
-"""The network: convolutions, then dense layers, then one row of raw outputs for each action."""
+"""Networks map states [B, *observation, stack] to raw outputs [B, actions, size], in float32."""
 
-import dataclasses
-import itertools
+import abc
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Protocol, Self
 
-import gin
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.errors import ConfigError, check_flag, check_integer, check_number
+from dopamine_gm.agents import compiled
+from dopamine_gm.agents.torso import Torso
 
-# With its target copy and Adam's moments, a network of this size takes 8 GB.
-MAX_WEIGHTS = 500_000_000
-
-
-@gin.configurable
-@dataclasses.dataclass
-class Torso:
-    """The layers below the head, for all four agents. The default is Dopamine's Atari network.
-
-    Attributes:
-        convolutions: (filters, size, stride) of each; padded as 'SAME', and followed by ReLU.
-        hidden_units: the width of each dense ReLU layer after them.
-        input_scale: observations are divided by this.
-        channels_first: whether images are [channels, height, width]. None takes them so if the
-            first side is the shortest, and is at most 4 or the other two are equal.
-    """
-
-    convolutions: Sequence[Sequence[int]] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-    hidden_units: Sequence[int] = (512,)
-    input_scale: float = 255.0
-    channels_first: bool | None = None
-
-    def __post_init__(self) -> None:
-        try:
-            self.convolutions = tuple((f, size, stride) for f, size, stride in self.convolutions)
-            self.hidden_units = tuple(self.hidden_units)
-        except (TypeError, ValueError):
-            raise ConfigError(
-                "Torso.convolutions must be a list of (filters, size, stride), and "
-                "Torso.hidden_units a list of widths, such as [(16, 3, 1)] and [128]."
-            ) from None
-        for number in itertools.chain(*self.convolutions, self.hidden_units):
-            check_integer("Each size in Torso", number)
-        check_number("Torso.input_scale", self.input_scale)
-        if self.channels_first is not None:
-            check_flag("Torso.channels_first", self.channels_first)
-
-    def moves_channels(self, observation_shape: Sequence[int]) -> bool:
-        """Whether the first axis must go last, as the convolutions want it."""
-        if not self.convolutions or len(observation_shape) != 3:
-            return False
-        first, *sides = observation_shape
-        guess = first < min(sides) and (first <= 4 or sides[0] == sides[1])
-        return guess if self.channels_first is None else self.channels_first
-
-    def check(
-        self, observation_shape: Sequence[int], stack_size: int = 1, outputs: int = 1
-    ) -> None:
-        if self.convolutions and len(observation_shape) not in (2, 3):
-            raise ConfigError(
-                f"Convolutions need images, but observations have shape {observation_shape}. "
-                "Set Torso.convolutions = [], or start from gin_configs/cartpole."
-            )
-        *hidden, (features, _) = self.kernel_shapes(observation_shape, stack_size)
-        if (count := sum(map(math.prod, hidden)) + features * outputs) > MAX_WEIGHTS:
-            raise ConfigError(
-                f"Torso.hidden_units and Torso.convolutions give the network {count:,} weights, "
-                f"and the limit is {MAX_WEIGHTS:,}. Make them smaller."
-            )
-
-    def kernel_shapes(self, observation_shape: Sequence[int], stack_size: int) -> list[list[int]]:
-        shapes = []
-        features = math.prod(observation_shape) * stack_size
-        if self.convolutions:
-            height, width = observation_shape[self.moves_channels(observation_shape) :][:2]
-            channels = features // (height * width)
-            for filters, size, stride in self.convolutions:
-                shapes.append([size, size, channels, filters])
-                height, width, channels = -(-height // stride), -(-width // stride), filters
-            features = height * width * channels
-        for units in self.hidden_units:
-            shapes.append([features, units])
-            features = units
-        return [*shapes, [features, 0]]
+# On a CPU, a network with fewer weights than this runs faster as one XLA program.
+_SMALL = 1_000_000
 
 
-class Network(tf.Module):
-    """Maps states [B, *observation, stack] to raw outputs [B, actions, size], in float32.
+class Forward(Protocol):
+    def __call__(self, states: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """`training` is true only in the pass that is differentiated."""
+
+
+Loss = Callable[[Forward, Forward], tf.Tensor]
+
+
+class BaseNetwork(abc.ABC):
+    """A subclass needs only `weights` and `__call__`."""
+
+    @property
+    @abc.abstractmethod
+    def weights(self) -> dict[str, tf.Variable]:
+        """All its variables, under the names that checkpoints give them."""
+
+    @abc.abstractmethod
+    def __call__(self, states: tf.Tensor, training: bool = False) -> tf.Tensor: ...
+
+    @property
+    def trainable(self) -> dict[str, tf.Variable]:
+        return {name: weight for name, weight in self.weights.items() if weight.trainable}
+
+    def prefers_one_program(self, device: str) -> bool:
+        """Whether an update is fastest there when XLA compiles all of it."""
+        return True
+
+    def gradients(
+        self, loss: Loss, frozen: Self, compile_parts: bool
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """`loss(self, frozen)`, and its gradient in each of `trainable`.
+
+        `compile_parts` says that the caller is not compiled, and that XLA could compile the loss.
+        """
+        value = loss(self, frozen)
+        weights = list(self.trainable.values())
+        return value, tf.gradients(value, weights, unconnected_gradients="zero")
+
+
+class Network(BaseNetwork):
+    """The default: the convolutions and dense layers of a `Torso`, and then the head's layer.
 
     Weights are always float32, and are drawn as in Dopamine's QR-DQN and IQN networks.
+
+    Args:
+        head_bias: the last layer's first bias, shape [actions, size].
+        precision: the type in which updates run the layers below the last.
+        jit_hidden: false keeps the hidden layers out of XLA wherever the convolutions are.
     """
 
     def __init__(
@@ -99,14 +72,16 @@ class Network(tf.Module):
         state_shape: Sequence[int],
         head_bias: np.ndarray,
         rng: np.random.Generator,
+        precision: str = "float32",
+        jit_hidden: bool = True,
     ) -> None:
-        """`head_bias` [actions, size] is the last layer's first bias."""
-        super().__init__()
         torso.check(state_shape[:-1], state_shape[-1], head_bias.size)
         self._moves_channels = torso.moves_channels(state_shape[:-1])
         self._strides = [stride for _, _, stride in torso.convolutions]
         self._input_scale = torso.input_scale
         self._output_shape = head_bias.shape
+        self._precision = precision
+        self._hidden_outside_xla = 0 if jit_hidden else len(torso.hidden_units)
 
         shapes = torso.kernel_shapes(state_shape[:-1], state_shape[-1])
         shapes[-1][-1] = head_bias.size
@@ -125,34 +100,67 @@ class Network(tf.Module):
             for kind, variable in zip(("kernel", "bias"), pair, strict=True)
         }
 
-    def split_weights(self, hidden: int = 0) -> tuple[list[tf.Variable], list[tf.Variable]]:
-        """Those of `convolve`, and those of `dense`."""
-        weights, count = list(self.weights.values()), 2 * (len(self._strides) + hidden)
-        return weights[:count], weights[count:]
-
-    def __call__(self, states: tf.Tensor) -> tf.Tensor:
+    def __call__(self, states: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Always in float32: for a few states, casting the weights costs more than it saves."""
-        return self.dense(self.convolve(self.inputs(states)))
+        return self._upper(self._lower(self._inputs(states, tf.float32)))
 
-    def inputs(self, states: tf.Tensor) -> tf.Tensor:
+    def prefers_one_program(self, device: str) -> bool:
+        size = sum(weight.shape.num_elements() for weight in self.weights.values())
+        return "GPU" in device or size < _SMALL
+
+    def gradients(
+        self, loss: Loss, frozen: Self, compile_parts: bool
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """On a CPU, oneDNN's convolutions beat XLA's, while XLA is faster for all above them.
+
+        So the loss is compiled, but each pass that it asks for builds its lower layers in the
+        caller's graph, and the gradient is chained through their features.
+        """
+        outside = tf.compat.v1.get_default_graph()
+        weights = list(self.weights.values())
+        split = 2 * (len(self._strides) + self._hidden_outside_xla)
+        features_outside, features_inside = [], []
+
+        def forward(network: Network, states: tf.Tensor, training: bool = False) -> tf.Tensor:
+            with outside.as_default():
+                inputs = functools.partial(network._inputs, dtype=self._precision)
+                features = network._lower(compiled.part(inputs, compile_parts)(states))
+            captured = tf.identity(features)
+            if training:
+                features_outside.append(features)
+                features_inside.append(captured)
+            return network._upper(captured)
+
+        def upper_gradients() -> tuple[tf.Tensor, list[tf.Tensor]]:
+            value = loss(functools.partial(forward, self), functools.partial(forward, frozen))
+            return value, tf.gradients(value, [*weights[split:], *features_inside])
+
+        value, gradients = compiled.part(upper_gradients, compile_parts)()
+        upper, upstream = gradients[: len(weights) - split], gradients[len(weights) - split :]
+        lower = tf.gradients(features_outside, weights[:split], upstream) if split else []
+        return value, lower + upper
+
+    def _inputs(self, states: tf.Tensor, dtype: tf.DType | str) -> tf.Tensor:
         """Scales the states, and folds the stack into an image's channels."""
         if self._moves_channels:
             states = tf.transpose(states, [0, 2, 3, 1, 4])
         shape = states.shape[1:]
         if self._strides:
             states = tf.reshape(states, [-1, *shape[:2], math.prod(shape[2:])])
-        return tf.cast(states, tf.float32) * (1 / self._input_scale)
+        return tf.cast(tf.cast(states, tf.float32) * (1 / self._input_scale), dtype)
 
-    def convolve(self, x: tf.Tensor, hidden: int = 0) -> tf.Tensor:
-        """From `inputs` to features [B, F] in the dtype of `x`, after `hidden` dense layers."""
+    def _lower(self, x: tf.Tensor) -> tf.Tensor:
+        """From inputs to features [B, F], in the dtype of `x`."""
         for layer, stride in enumerate(self._strides):
             kernel, bias = self._layer(layer, x.dtype)
             x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "SAME"), bias))
-        return self._hidden(tf.reshape(x, [-1, math.prod(x.shape[1:])]), slice(hidden))
+        return self._hidden(
+            tf.reshape(x, [-1, math.prod(x.shape[1:])]), slice(self._hidden_outside_xla)
+        )
 
-    def dense(self, x: tf.Tensor, hidden: int = 0) -> tf.Tensor:
+    def _upper(self, x: tf.Tensor) -> tf.Tensor:
         """From those features to raw outputs: in the dtype of `x`, but for the last layer."""
-        x = self._hidden(x, slice(hidden, None))
+        x = self._hidden(x, slice(self._hidden_outside_xla, None))
         kernel, bias = self._layer(-1, tf.float32)
         outputs = _matmul(tf.cast(x, tf.float32), kernel) + bias
         return tf.reshape(outputs, [-1, *self._output_shape])

@@ -9,11 +9,11 @@ from typing import Any
 
 import gin
 
-from dopamine_gm.config import mistakes, tables, usage
+from dopamine_gm.config import mistakes, statements, tables, usage
 from dopamine_gm.config.statements import Sources
 from dopamine_gm.config.tables import set_aside
 
-__all__ = ["parse", "set_aside"]
+__all__ = ["on_any_device", "parse", "set_aside"]
 
 _Config = dict[tuple[str, str], dict[str, Any]]
 # Dopamine gives these neither a type nor a whole number as their default.
@@ -27,6 +27,12 @@ def parse(files: Sequence[str], bindings: Sequence[str]) -> Sources:
     with mistakes.explained(sources), gin.unlock_config():
         gin.parse_config_files_and_bindings(files, bindings)
     return sources
+
+
+def on_any_device(config: str) -> list[str]:
+    """The bindings that undo a configuration's choice of device, for use on another machine."""
+    chosen = (".tf_device", "ResumableRunner.device")
+    return [f"{name} = None" for name in statements.values(config) if name.endswith(chosen)]
 
 
 def _refuse_circles(config: _Config) -> None:

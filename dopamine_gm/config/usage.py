@@ -70,6 +70,10 @@ def current() -> Usage:
     )
 
 
+def snapshot() -> str:
+    return current().config
+
+
 def arguments(configurable: Callable[..., Any]) -> dict[str, Any]:
     """What a configurable would be called with: its defaults, under gin's bindings."""
     given = parameters(configurable).items()

@@ -1,12 +1,11 @@
 """Dopamine's own QR-DQN and IQN, made seedable and resumable from outside. They learn unchanged."""
 
-import contextlib
 import dataclasses
 import functools
 import math
 import os
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gin
@@ -20,15 +19,22 @@ from dopamine.replay_memory.circular_replay_buffer import OutOfGraphReplayBuffer
 from dopamine.replay_memory.prioritized_replay_buffer import OutOfGraphPrioritizedReplayBuffer
 
 from dopamine_gm import risk
-from dopamine_gm.agents import devices, schedule
-from dopamine_gm.agents.networks import Torso
+from dopamine_gm.agents import compiled, devices, schedule
+from dopamine_gm.agents.interface import (
+    Agent,
+    AgentInfo,
+    Outcomes,
+    Predictor,
+    require_one_environment,
+)
+from dopamine_gm.agents.registry import Request, Task, register_agent
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
+from dopamine_gm.agents.torso import Torso
 from dopamine_gm.config import usage
 from dopamine_gm.distributions import Particles
 from dopamine_gm.errors import ConfigError, check_integer, check_number
 from dopamine_gm.machine import memory
 from dopamine_gm.plugin import baseline_networks
-from dopamine_gm.plugin.environments import Environment
 
 # For each name: Dopamine's agent, the replay that it builds, and its network on our torso.
 BUNDLED = {
@@ -52,27 +58,17 @@ _SIZES = {
 MAX_QUANTILES = 4096
 
 
-def has_gpu() -> bool:
-    _share_the_gpu()
-    return jax.devices()[0].platform == "gpu"
-
-
-def _share_the_gpu() -> None:
-    """TensorFlow starts in this process too, so neither may take all of its memory."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    devices.allocate_on_demand()
-
-
-class Baseline:
-    """Gives a bundled agent the interface of ours. Its other attributes show through."""
+class Baseline(Agent):
+    """Gives a bundled agent our interface. Its other attributes show through."""
 
     def __init__(
         self,
         name: str,
-        environment: Environment,
+        environment: Task,
         seed: int,
         check_memory: bool,
-        device: str | None = None,
+        on_cpu: bool = False,
+        for_acting: bool = False,
     ) -> None:
         agent_class, replay_class, network = BUNDLED[name]
         settings = usage.arguments(agent_class) | gin.get_bindings(replay_class)
@@ -99,8 +95,15 @@ class Baseline:
         if check_memory:
             memory.check_replay(settings["replay_capacity"], self.replay_bytes)
 
-        _share_the_gpu()
-        self._device = jax.devices(device)[0]
+        if for_acting:
+            least = settings["stack_size"] + settings["update_horizon"] + 1
+            with gin.unlock_config():
+                gin.bind_parameter(f"{replay_class.__name__}.replay_capacity", least)
+
+        # TensorFlow starts in this process too, so neither may take the whole GPU.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        devices.allocate_on_demand()
+        self._device = jax.devices("cpu" if on_cpu else None)[0]
         torso = Torso()
         torso.check(shape, settings["stack_size"])
         layers = dataclasses.asdict(torso)
@@ -120,8 +123,7 @@ class Baseline:
         # JAX runs a function where its committed arguments lie.
         for tree in _TREES.values():
             setattr(self.agent, tree, jax.device_put(getattr(self.agent, tree), self._device))
-        self.eval_mode = False
-        self.summary_writer = None
+        self._reward = 0.0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["agent"], name)
@@ -137,6 +139,20 @@ class Baseline:
         model = "" if device.platform == "cpu" else f" ({device.device_kind})"
         return f"{device.platform.upper()}:{device.id}{model}"
 
+    @property
+    def info(self) -> AgentInfo:
+        return AgentInfo(
+            head_size=self.head_size,
+            gamma=self.agent.gamma,
+            stack_size=self.agent.stack_size,
+            epsilon_eval=self.agent.epsilon_eval,
+            warm_up=self.agent.min_replay_history,
+            replay_bytes=self.replay_bytes,
+            samples_returns=isinstance(self.agent, JaxImplicitQuantileAgent),
+            device=self.device,
+            library="JAX",
+        )
+
     def reseed(self, seed: int) -> None:
         """Its replay draws from the global generators, which the runner seeds for each phase."""
         self.agent._rng = jax.device_put(jax.random.PRNGKey(seed), self._device)
@@ -145,11 +161,7 @@ class Baseline:
     def has_learned(self) -> bool:
         return bool(self.agent._replay.add_count > self.agent.min_replay_history)
 
-    def on_device(self) -> contextlib.AbstractContextManager[None]:
-        """TensorFlow only ranks what JAX has computed, and may not see JAX's GPU."""
-        return tf.device("/CPU:0")
-
-    def returns(self, states: tf.Tensor) -> Particles:
+    def returns(self, states: Any) -> Particles:
         """Each action's quantiles, as particles. IQN draws new levels, as it does to act."""
         self.agent._rng, rng = jax.random.split(self.agent._rng)
         return Particles(
@@ -172,20 +184,29 @@ class Baseline:
         )
         return lambda states: Particles(converted(weights, states)), weights
 
-    def action_ranking(self, measure: risk.RiskMeasure | None = None) -> risk.RiskMeasure:
-        return measure or risk.Mean()
+    def predictor(self, ranking: risk.RiskMeasure) -> Predictor:
+        # TensorFlow only ranks what JAX has computed, and may not see JAX's GPU.
+        rank = compiled.predictor(Particles, ranking, "/CPU:0")
+        return lambda states: rank(self.returns(states).values.numpy())
 
-    def begin_episode(self, observation: np.ndarray) -> int:
+    def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
+        require_one_environment(len(observations))
         self.agent.eval_mode = self.eval_mode
         self.agent.summary_writer = self.summary_writer
-        return self._checked(self.agent.begin_episode(observation))
+        if starts[0]:
+            action = self.agent.begin_episode(observations[0])
+        else:
+            action = self.agent.step(self._reward, observations[0])
+        return np.array([self._checked(action)])
 
-    def step(self, reward: Any, observation: np.ndarray) -> int:
-        return self._checked(self.agent.step(reward, observation))
-
-    def end_episode(self, reward: Any, terminal: bool = True, observation: Any = None) -> None:
+    def observe(self, outcomes: Outcomes) -> None:
         """Dopamine leaves a time-out's last step out of its batches."""
-        self.agent.end_episode(reward, terminal)
+        (self._reward,) = outcomes.rewards
+        if outcomes.ends[0]:
+            self.agent.end_episode(self._reward, outcomes.terminals[0])
+
+    def learn(self) -> None:
+        """Dopamine's agents store and learn within the call that acts."""
 
     def state(self) -> Arrays:
         replay = self.agent._replay
@@ -259,3 +280,13 @@ class Baseline:
             return outputs.quantile_values.T
 
         return jax.jit(jax.vmap(for_one_state, (None, 0, None)))
+
+
+def _build(name: str, request: Request) -> Baseline:
+    return Baseline(
+        name, request.task, request.seed, request.check_memory, request.on_cpu, request.for_acting
+    )
+
+
+register_agent("jax_quantile", "QR-DQN", functools.partial(_build, "jax_quantile"))
+register_agent("jax_implicit_quantile", "IQN", functools.partial(_build, "jax_implicit_quantile"))

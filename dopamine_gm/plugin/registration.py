@@ -9,22 +9,27 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from types import TracebackType
+from types import SimpleNamespace, TracebackType
 from typing import Any
 
 import gin
+import tensorflow as tf
 from absl import flags, logging
 from dopamine.discrete_domains import run_experiment
 
 from dopamine_gm import errors
+from dopamine_gm.agents import gm_dqn, mmdqn  # noqa: F401 (they register themselves)
+from dopamine_gm.agents.registry import AGENTS
 from dopamine_gm.config import loading, mistakes, statements, usage  # noqa: F401 (for gin)
 from dopamine_gm.config.statements import Sources
+from dopamine_gm.environments import Environment
 from dopamine_gm.output import console
-from dopamine_gm.plugin import clipping, configuration, factory  # noqa: F401 (for gin)
-from dopamine_gm.plugin.environments import Environment
-from dopamine_gm.plugin.runner import ResumableRunner
-from dopamine_gm.run_folder import RunFolder
+from dopamine_gm.plugin import baselines, stock
 from dopamine_gm.runs import record
+from dopamine_gm.runs.folder import RunFolder
+from dopamine_gm.training import clipping, factory  # noqa: F401 (for gin)
+from dopamine_gm.training.bindings import agent_name
+from dopamine_gm.training.runner import ResumableRunner
 
 _SCHEDULES = ("continuous_train_and_eval", "continuous_train")
 # What `load_gin_configs` was last given, until `create_runner` takes it to name lines by.
@@ -42,39 +47,43 @@ def install() -> None:
         _hide_tracebacks()
 
 
-@functools.wraps(configuration.STOCK_LOAD_GIN_CONFIGS)
+@functools.wraps(stock.STOCK_LOAD_GIN_CONFIGS)
 def load_gin_configs(gin_files: Sequence[str] | None, gin_bindings: Sequence[str] | None) -> None:
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
     _loaded[:] = [Sources(gin_files or (), bindings or ())]
     with mistakes.explained(_loaded[0]):
-        configuration.STOCK_LOAD_GIN_CONFIGS(gin_files, gin_bindings)
+        stock.STOCK_LOAD_GIN_CONFIGS(gin_files, gin_bindings)
 
 
-@functools.wraps(configuration.STOCK_CREATE_AGENT)
+@functools.wraps(stock.STOCK_CREATE_AGENT)
 def create_agent(sess: Any, environment: Any, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(("agent_name", "summary_writer"), args, strict=False)) | kwargs
-    name = given.get("agent_name") or factory.agent_name()
-    if name not in factory.AGENTS:
-        return configuration.STOCK_CREATE_AGENT(sess, environment, *args, **kwargs)
+    name = given.get("agent_name") or agent_name()
+    if not _is_new_to_dopamine(name):
+        return stock.STOCK_CREATE_AGENT(sess, environment, *args, **kwargs)
     # Dopamine's own Runner seeds nothing.
     runner = usage.arguments(ResumableRunner)
     errors.check_integer("seed", runner["seed"], 0, 2**32 - 1)
     if isinstance(environment, Environment):
         environment.seed(runner["seed"])
-    return factory.create_own_agent(
-        name,
-        environment,
-        runner["seed"],
-        runner["device"],
-        summary_writer=given.get("summary_writer"),
-    )
+    else:
+        # Dopamine's environments do not state their shapes, so gin must give the agent those.
+        unstated = {"observation_shape": None, "observation_dtype": None, "reward_shape": ()}
+        environment = SimpleNamespace(action_space=environment.action_space, **unstated)
+    agent = factory.create_own_agent(name, environment, runner["seed"], runner["device"])
+    agent.prepare()
+    if writer := given.get("summary_writer"):
+        agent.summary_writer = (
+            tf.summary.create_file_writer(writer) if isinstance(writer, str) else writer
+        )
+    return agent
 
 
-@functools.wraps(configuration.STOCK_CREATE_RUNNER)
+@functools.wraps(stock.STOCK_CREATE_RUNNER)
 def create_runner(base_dir: str, *args: Any, **kwargs: Any) -> Any:
     sources = _loaded.pop() if _loaded else Sources()
-    if factory.agent_name() not in factory.AGENTS and not gin.get_bindings(ResumableRunner):
-        return configuration.STOCK_CREATE_RUNNER(base_dir, *args, **kwargs)
+    if not _is_new_to_dopamine(agent_name()) and not gin.get_bindings(ResumableRunner):
+        return stock.STOCK_CREATE_RUNNER(base_dir, *args, **kwargs)
     logging.set_verbosity(logging.WARNING)
     warnings.filterwarnings("ignore", module=r"(jax|flax|pygame|pkg_resources)\b")
     _hide_tracebacks()
@@ -89,9 +98,13 @@ def create_runner(base_dir: str, *args: Any, **kwargs: Any) -> Any:
 def create_own_runner(
     base_dir: str, schedule: str | None = None, check_memory: bool = True
 ) -> ResumableRunner:
-    schedule = schedule or usage.arguments(configuration.STOCK_CREATE_RUNNER)["schedule"]
+    schedule = schedule or usage.arguments(stock.STOCK_CREATE_RUNNER)["schedule"]
     errors.check_choice("create_runner.schedule", schedule, _SCHEDULES)
     return ResumableRunner(base_dir, schedule == _SCHEDULES[0], check_memory)
+
+
+def _is_new_to_dopamine(name: Any) -> bool:
+    return isinstance(name, str) and name in AGENTS and name not in baselines.BUNDLED
 
 
 @functools.cache
@@ -102,7 +115,7 @@ def _hide_tracebacks() -> None:
     def show(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         calls = {frame.f_code for frame, _ in traceback.walk_tb(trace)}
         unexplained = isinstance(error, Exception) and not isinstance(error, errors.Error)
-        if _loaded and unexplained and configuration.STOCK_LOAD_GIN_CONFIGS.__code__ in calls:
+        if _loaded and unexplained and stock.STOCK_LOAD_GIN_CONFIGS.__code__ in calls:
             error = mistakes.diagnose(_loaded[0], error) or error
         if isinstance(error, errors.Error):
             print(f"Error: {errors.message(error)}", file=sys.stderr)

@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 import zstandard
 
-from dopamine_gm import run_folder
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.output import files
+from dopamine_gm.runs.folder import FORMAT_VERSION, check_version
 
 # The newest, and one to fall back on.
 KEPT = 2
@@ -33,7 +33,7 @@ class Checkpoint:
         self._archive = zipfile.ZipFile(path)
         try:
             self.manifest = json.loads(self._archive.read("manifest.json"))
-            run_folder.check_version(self.manifest, path)
+            check_version(self.manifest, path)
             for name in self.names(prefixes):
                 # Reading a member to its end checks its CRC.
                 with self._archive.open(f"{name}.zst") as member:
@@ -74,12 +74,12 @@ def save(
     for name, array in arrays.items():
         if not name.startswith("replay/") and not np.isfinite(array).all():
             raise RunError(
-                f"{name} is not finite after training step {arrays['training_steps']:,}, so "
+                f"{name} is not finite after iteration {iteration + 1}, so "
                 "nothing from this iteration was saved. Try a lower learning_rate, in a new "
                 "base_dir."
             )
     manifest = manifest | {
-        "format_version": run_folder.FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "iteration": iteration,
         "arrays": {name: _describe(array) for name, array in arrays.items()},
     }

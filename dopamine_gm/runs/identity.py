@@ -32,12 +32,13 @@ class _Unset:
 _UNSET = _Unset()
 
 
-def check_unchanged(stored: str, now: usage.Usage, folder: Path) -> None:
+def check_unchanged(stored: str, folder: Path, now: usage.Usage | None = None) -> None:
     """Refuses values that differ from a stored run's, but for run length, device and logging.
 
     A setting that either side lacks is at its default. Parts that are not in use now need no
     comparison: if the stored run used one, the binding that chose it differs.
     """
+    now = now or usage.current()
     before = statements.expanded(statements.values(stored), usage.constants())
     if now.values.get("Torso.channels_first") is False:
         # What release 0.1.0 did, before there was such a setting.

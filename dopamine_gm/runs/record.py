@@ -12,8 +12,8 @@ import dopamine_gm
 from dopamine_gm.config import statements
 from dopamine_gm.errors import RunError
 from dopamine_gm.output import console, files
-from dopamine_gm.run_folder import FORMAT_VERSION, RunFolder
 from dopamine_gm.runs import checkpoints
+from dopamine_gm.runs.folder import FORMAT_VERSION, RunFolder
 
 # An iteration's `training_steps` and `evaluation_steps`.
 Budget = Sequence[int]

@@ -18,6 +18,7 @@ from dopamine_gm.agents.networks import Torso
 from dopamine_gm.agents.optimizer import Adam
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.plugin import baseline_networks
+from tests.marks import slow_but
 from tests.maths import METRICS
 
 SMALL = {
@@ -29,6 +30,7 @@ SMALL = {
     "replay_capacity": 200,
     "min_replay_history": 20,
     "optimizer": Adam(learning_rate=0.01),
+    "defer_tracing": True,
 }
 TWO = {"num_objectives": 2}
 SA = update_rules.StochasticApproximation(0.3)
@@ -129,9 +131,10 @@ CONFIGURATIONS = {
         },
     ),
 }
+QUICK = ["cramer, stochastic approximation, clipped", "particles, Mean()"]
 
 
-@pytest.mark.parametrize("name", CONFIGURATIONS)
+@pytest.mark.parametrize("name", slow_but(QUICK, CONFIGURATIONS.keys()))
 def test_one_xla_program_and_the_cpu_path_both_equal_the_plain_update(name):
     kind, arguments = CONFIGURATIONS[name]
     agents = [filled(kind, jit_compile=jit, **arguments) for jit in (True, False)]
@@ -179,7 +182,7 @@ def test_pot_trains_as_the_simplex_does_but_cannot_be_compiled():
         GMDQNAgent(**SMALL, metric=pot, jit_compile=True)
 
 
-@pytest.mark.parametrize("jit_compile", [True, False])
+@pytest.mark.parametrize("jit_compile", slow_but([False], [True, False]))
 def test_bfloat16_keeps_float32_weights_and_nearly_the_same_gradient(jit_compile):
     moments = []
     for precision in ("float32", "bfloat16"):
@@ -192,7 +195,7 @@ def test_bfloat16_keeps_float32_weights_and_nearly_the_same_gradient(jit_compile
     assert 1e-4 < np.linalg.norm(moments[0] - moments[1]) / np.linalg.norm(moments[0]) < 0.05
 
 
-@pytest.mark.parametrize("atari", [True, False])
+@pytest.mark.parametrize("atari", slow_but([False], [True, False]))
 def test_the_network_equals_the_bundled_agents_given_its_weights(atari):
     if atari:
         agent, theirs = MMDQNAgent(4), dopamine_networks.QuantileNetwork(4, 200)
@@ -220,7 +223,11 @@ def test_nothing_is_traced_after_the_agent_is_built(tmp_path):
         return p.mean()
 
     agent = filled(
-        GMDQNAgent, risk=counting_risk, epsilon_decay_period=1, summary_writer=str(tmp_path)
+        GMDQNAgent,
+        defer_tracing=False,
+        risk=counting_risk,
+        epsilon_decay_period=1,
+        summary_writer=str(tmp_path),
     )
     calls.clear()
     agent.begin_episode(np.zeros((6, 6)))

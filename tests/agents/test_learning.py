@@ -7,6 +7,7 @@ import pytest
 
 from dopamine_gm.distributions import Particles
 from tests import runs
+from tests.marks import slow_but
 
 TOY = [
     "Runner.num_iterations = 1",
@@ -41,22 +42,18 @@ MMDQN_KERNELS = {
     "laplacian": ["MMD.kernel = @Laplacian()"],
     "unrectified": ["MMD.kernel = @Unrectified()", "Unrectified.beta = 1.5"],
 }
-EVERY_METRIC = pytest.mark.parametrize(
-    ("agent", "bindings"),
-    [
-        pytest.param(agent, bindings, id=f"{agent}-{name}")
-        for agent, table in [("gm_dqn", GM_METRICS), ("mmdqn", MMDQN_KERNELS)]
-        for name, bindings in table.items()
-    ],
-)
+EVERY_METRIC = {
+    f"{agent}-{name}": (agent, bindings)
+    for agent, table in [("gm_dqn", GM_METRICS), ("mmdqn", MMDQN_KERNELS)]
+    for name, bindings in table.items()
+}
+CAN_WALK = {name: case for name, case in EVERY_METRIC.items() if not name.endswith("_z2")}
 FEW_PARTICLES = "MMDQNAgent.num_particles = 50"
 
 
-def on_toy(folder, agent, task, *bindings):
+def on_toy(folder, agent, task, *bindings, start=runs.run):
     name = agent if "/" in agent else f"cartpole/{agent}"
-    return runs.run(
-        folder, name, [*TOY, FEW_PARTICLES, f"game = 'dopamine_gm/{task}-v0'", *bindings]
-    )
+    return start(folder, name, [*TOY, FEW_PARTICLES, f"game = 'dopamine_gm/{task}-v0'", *bindings])
 
 
 def returns_at(runner, position):
@@ -64,9 +61,13 @@ def returns_at(runner, position):
     return runner.agent.returns(state[None, :, None])[0]
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize(
     ("agent", "kernel"),
-    [("gm_dqn", "Energy"), ("gm_dqn", "Multiquadric"), ("mmdqn", "Multiquadric")],
+    slow_but(
+        [("gm_dqn", "Energy")],
+        [("gm_dqn", "Energy"), ("gm_dqn", "Multiquadric"), ("mmdqn", "Multiquadric")],
+    ),
 )
 def test_recovers_both_modes_and_their_weights(tmp_path, agent, kernel):
     runner = on_toy(tmp_path, agent, "Bimodal", *PRECISE, f"MMD.kernel = @{kernel}()")
@@ -81,25 +82,62 @@ def test_recovers_both_modes_and_their_weights(tmp_path, agent, kernel):
     assert np.mean(np.abs(draws) < 0.9) < 0.05
 
 
-@pytest.mark.parametrize("agent", ["gm_dqn", "mmdqn"])
+@pytest.mark.learns
+@pytest.mark.parametrize("agent", slow_but(["gm_dqn"], ["gm_dqn", "mmdqn"]))
 @pytest.mark.parametrize(("alpha", "returns"), [(0.05, {0.5}), (0.95, {-1.0, 2.0})])
 def test_the_expectile_decides_between_safe_and_risky(tmp_path, agent, alpha, returns):
     risk = [f"{name}.risk = @Expectile()" for name in ("GMDQNAgent", "MMDQNAgent")]
     bindings = [*risk, f"Expectile.alpha = {alpha}", "Runner.training_steps = 1000"]
-    runner = on_toy(tmp_path, agent, "SafeOrRisky", *bindings)
+    runner = on_toy(tmp_path, agent, "SafeOrRisky", *bindings, start=runs.build)
+    run_from_the_wrong_action(runner, int(alpha < 0.5))
     assert set(runner.history.logs["iteration_0"]["eval_episode_returns"]) == returns
 
 
-@EVERY_METRIC
+def run_from_the_wrong_action(runner, action):
+    """A first network may be right by luck, so this one is made to prefer the other action."""
+    bias = runner.agent.learner.online.biases[-1]
+    rows = bias.numpy().reshape(2, -1)
+    # A mixture's means are the middle third of its outputs.
+    is_mixture = not isinstance(returns_at(runner, 0), Particles)
+    np.split(rows[action], 3 if is_mixture else 1)[is_mixture][:] += 1.0
+    bias.assign(rows.ravel())
+    assert np.argmax(runner.agent.action_ranking()(returns_at(runner, 0))) == action
+    runner.run_experiment()
+
+
+@pytest.mark.learns
+@pytest.mark.parametrize(("agent", "bindings"), slow_but(["mmdqn-multiquadric"], CAN_WALK))
 def test_every_metric_learns_to_walk_the_chain(tmp_path, agent, bindings):
-    runner = on_toy(tmp_path, agent, "Chain", "Runner.training_steps = 2000", *bindings)
+    runner = on_toy(
+        tmp_path, agent, "Chain", "Runner.training_steps = 2000", *bindings, start=runs.build
+    )
+    run_from_the_wrong_action(runner, 0)
     assert runner.history.scores[-1]["eval_return"] == 1
     # The others have no gradient at a distance, and can leave mass stranded there.
     if not re.search("RBF|Laplacian|Jensen", str(bindings)):
         np.testing.assert_allclose(returns_at(runner, 0).mean(), [0.3, 0.81], atol=0.15)
 
 
-@EVERY_METRIC
+@pytest.mark.slow
+@pytest.mark.learns
+def test_weighted_jensen_tsallis_drags_returns_towards_0_instead(tmp_path):
+    """Mass at 0 costs it nothing, so it does not learn the chain (docs/metrics.md)."""
+    learned = []
+    for seed in range(3):
+        bindings = [
+            *GM_METRICS["jensen_tsallis_z2"],
+            "Runner.training_steps = 2000",
+            f"seed = {seed}",
+        ]
+        runner = on_toy(tmp_path / str(seed), "gm_dqn", "Chain", *bindings, start=runs.build)
+        run_from_the_wrong_action(runner, 0)
+        learned.append(returns_at(runner, 0).mean())
+    leaving, walking = np.mean(learned, 0)
+    assert leaving < 0.35  # from about 1, where the truth is 0.3
+    assert walking < 0.81 - 0.15
+
+
+@pytest.mark.parametrize(("agent", "bindings"), slow_but([], EVERY_METRIC))
 def test_every_metric_trains_on_atari_with_a_finite_loss(tmp_path, agent, bindings):
     runner = runs.run(
         tmp_path, f"atari/{agent}", [*runs.TINY, "Runner.num_iterations = 1", *bindings]
@@ -109,6 +147,8 @@ def test_every_metric_trains_on_atari_with_a_finite_loss(tmp_path, agent, bindin
     assert figures["GradientNorm"] > 0
 
 
+@pytest.mark.slow
+@pytest.mark.learns
 @pytest.mark.parametrize("agent", ["gm_dqn", "mmdqn"])
 @pytest.mark.parametrize("seed", range(3))
 def test_cartpole_reaches_190_within_30000_steps(tmp_path, agent, seed):
@@ -121,6 +161,8 @@ def test_cartpole_reaches_190_within_30000_steps(tmp_path, agent, seed):
     assert solved[0]["steps"] <= 30_000
 
 
+@pytest.mark.slow
+@pytest.mark.learns
 def test_learns_the_correlation_between_objectives(tmp_path):
     bindings = [*PRECISE, "MOGMDQNAgent.metric = @MMD()", "MMD.kernel = @RBF()"]
     runner = on_toy(tmp_path, "multi_objective/deep_sea_treasure", "Correlated", *bindings)
@@ -131,6 +173,8 @@ def test_learns_the_correlation_between_objectives(tmp_path):
         np.testing.assert_allclose(correlations, truth, atol=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.learns
 @pytest.mark.parametrize("preference", [[0.1, 0.9], [0.35, 0.65]])
 def test_each_preference_finds_its_own_point_of_the_pareto_front(tmp_path, preference):
     bindings = [f"preference = {preference}", "Runner.num_iterations = 8"]

@@ -41,6 +41,7 @@ def test_p_value_against_scipys_monte_carlo_test(count, shift):
     )
 
 
+@pytest.mark.slow
 def test_the_multiquadric_passes_and_the_rbf_mixture_fails(tmp_path):
     assert cli.main(["fit", "--out", str(tmp_path)]) == 0
     p_values = {}

@@ -1,6 +1,7 @@
 """A mistake in a gin file gets one line, with its place and the remedy."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -118,10 +119,12 @@ def test_a_macro_that_another_agent_would_use_is_no_slip(capsys):
 
 
 def test_a_run_that_was_started_with_a_slip_still_resumes(capsys):
-    runs.run("run", "cartpole/gm_dqn", runs.TINY)
+    shutil.copytree(runs.FIXTURES / "gm_dqn", "run")
     with Path("run/config.gin").open("a") as file:
         file.write("learning_rte = 0.1\n")
-    runs.run("run", "cartpole/gm_dqn", [*runs.TINY, "learning_rte = 0.1"])
+    runs.run(
+        "run", "cartpole/gm_dqn", [*runs.TINY, "Torso.hidden_units = [4]", "learning_rte = 0.1"]
+    )
     assert "no effect: learning_rte" in capsys.readouterr().err
 
 

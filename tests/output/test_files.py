@@ -8,9 +8,9 @@ import signal
 import pytest
 
 from dopamine_gm import cli
-from dopamine_gm.experiments.comparison import Comparison, Options
-from dopamine_gm.experiments.readers import read_sources
-from dopamine_gm.experiments.results import atari_run
+from dopamine_gm.reports.comparison import Comparison, Options
+from dopamine_gm.reports.readers import read_sources
+from dopamine_gm.reports.results import atari_run
 from tests import runs
 
 SCORES = "method,game,seed,iteration,score\nA,Pong,0,0,1\nA,Qbert,0,0,2\nB,Alien,0,0,3\n"

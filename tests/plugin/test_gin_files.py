@@ -8,9 +8,9 @@ from dopamine.discrete_domains import run_experiment
 from dopamine.jax.agents.dqn import dqn_agent
 
 from dopamine_gm import kernels, metrics
-from dopamine_gm.agents.agent import Agent
+from dopamine_gm.agents.distributional_dqn import DistributionalDQN
 from dopamine_gm.config import usage
-from dopamine_gm.plugin.environments import GymnasiumEnvironment
+from dopamine_gm.environments import GymnasiumEnvironment
 from dopamine_gm.runs import identity
 from tests import runs
 
@@ -42,7 +42,7 @@ TABLE_2 = {
 def values_in_use(runner):
     """Read from the parts that were built, not from gin."""
     agent = runner.agent
-    if isinstance(agent, Agent):
+    if isinstance(agent, DistributionalDQN):
         replay = agent.replay
         sizes = replay.layout.stack_size, replay.layout.batch_size, replay.capacity
         gamma, horizon = replay._discounts[1], replay._horizon
@@ -77,16 +77,19 @@ def values_in_use(runner):
     }
 
 
+@pytest.mark.parametrize("acts", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_every_shipped_file_builds_its_agent_from_any_directory(
-    name, tmp_path, monkeypatch, capsys
+    name, acts, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
     runner = runs.build("run", name, ["replay_capacity = 50000"])
     assert "Warning" not in capsys.readouterr().err
     assert identity.digest_of(runner.usage) == RELEASED.get(name, mock.ANY)
     runner.agent.eval_mode = True
-    assert runner.agent.begin_episode(runner.environment.reset()) in runner.environment.action_space
+    if acts:
+        action = runner.agent.begin_episode(runner.environment.reset())
+        assert action in runner.environment.action_space
     assert not list(tmp_path.iterdir())
 
 
@@ -117,7 +120,7 @@ def test_the_gaussian_mixture_papers_settings(game, clip, tmp_path):
 
 
 def test_the_multiquadric_papers_settings(tmp_path, monkeypatch):
-    monkeypatch.setattr("dopamine_gm.plugin.memory.available", lambda: 10**10)
+    monkeypatch.setattr("dopamine_gm.machine.memory.available", lambda: 10**10)
     runner = runs.build(tmp_path, "papers/multiquadric/rbf_mixture")
     epsilon = [1, 1, 0.87625, 0.7525, 0.01]
     assert values_in_use(runner) == TABLE_2 | {"replay_capacity": 10**6, "epsilon": epsilon}

@@ -1,22 +1,27 @@
 """Dopamine's own train command, in real processes."""
 
 import contextlib
+import functools
 import os
 import pty
 import re
 import resource
 import signal
+import subprocess
+import sys
 import termios
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from dopamine.colab import utils
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dopamine_gm.plugin import checkpoints
-from dopamine_gm.run_folder import RunFolder
+from dopamine_gm.runs import checkpoints
+from dopamine_gm.runs.folder import RunFolder
 from tests import runs
+from tests.marks import slow_but
 
 ENDLESS = [*runs.TINY, "Runner.num_iterations = 100000"]
 
@@ -33,7 +38,12 @@ def running(folder, name, bindings, iterations=1):
         process.communicate()
 
 
-@pytest.mark.parametrize("name", ["atari/gm_dqn", "cartpole/mmdqn", "atari/qr_dqn", "cartpole/iqn"])
+@pytest.mark.parametrize(
+    "name",
+    slow_but(
+        ["cartpole/mmdqn"], ["atari/gm_dqn", "cartpole/mmdqn", "atari/qr_dqn", "cartpole/iqn"]
+    ),
+)
 def test_a_seed_repeats_even_across_kill_9_and_another_differs(name, tmp_path):
     atari = name.startswith("atari")
     bindings = [*ENDLESS, "seed = 3", f"sticky_actions = {atari}"]
@@ -63,6 +73,7 @@ def test_a_seed_repeats_even_across_kill_9_and_another_differs(name, tmp_path):
     assert atari or other["logs"] != alone["logs"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["mmdqn", "iqn"])
 def test_the_other_agents_train_on_atari_too(agent, tmp_path):
     short = ["Runner.num_iterations = 1", "Runner.training_steps = 50"]
@@ -72,7 +83,7 @@ def test_the_other_agents_train_on_atari_too(agent, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR2])
 def test_a_signal_stops_it_with_one_line(number, tmp_path):
-    with running(tmp_path, "cartpole/gm_dqn", ENDLESS) as process:
+    with running(tmp_path, runs.LINEAR, ENDLESS) as process:
         process.send_signal(number)
         output, _ = process.communicate(timeout=10)
     assert process.returncode == 128 + number
@@ -83,17 +94,18 @@ def test_a_signal_stops_it_with_one_line(number, tmp_path):
 
 
 def test_a_second_process_is_refused(tmp_path):
-    with running(tmp_path, "cartpole/gm_dqn", ENDLESS) as first:
+    with running(tmp_path, runs.LINEAR, ENDLESS) as first:
         first.send_signal(signal.SIGSTOP)
         time.sleep(0.2)
         before = runs.files(tmp_path)
-        output = runs.train(tmp_path, "cartpole/gm_dqn", ENDLESS, status=1)
+        output = runs.train(tmp_path, runs.LINEAR, ENDLESS, status=1)
         assert runs.files(tmp_path) == before
     assert output.splitlines()[-1].startswith(f"Error: Another process is writing to {tmp_path}")
     assert not RunFolder(tmp_path).is_locked()
 
 
 def test_a_disk_that_fills_during_a_save_leaves_the_last_checkpoint_whole(tmp_path):
+    # A run whose checkpoint is far larger than its other files.
     runs.run(tmp_path, "cartpole/gm_dqn", runs.TINY)
     before = runs.files(tmp_path / "checkpoints")
     limit = min(len(content) for content, _ in before.values()) // 2
@@ -102,7 +114,7 @@ def test_a_disk_that_fills_during_a_save_leaves_the_last_checkpoint_whole(tmp_pa
         "cartpole/gm_dqn",
         ENDLESS,
         status=1,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        before=functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (limit, limit)),
     )
     assert "Any checkpoint there is whole" in output.splitlines()[-1]
     assert runs.files(tmp_path / "checkpoints") == before
@@ -116,7 +128,9 @@ def test_a_terminal_gets_one_bar_and_tensorboard_its_summaries(tmp_path):
         "Runner.training_steps = 4000",
         "ResumableRunner.deterministic_ops = True",
     ]
-    process = runs.start(tmp_path, "cartpole/gm_dqn", bindings, stdout=terminal, stderr=terminal)
+    process = runs.start(
+        tmp_path, "cartpole/gm_dqn", bindings, fresh=True, stdout=terminal, stderr=terminal
+    )
     os.close(terminal)
     shown = b""
     with contextlib.suppress(OSError):
@@ -181,3 +195,21 @@ def test_importing_the_plugin_changes_nothing_for_a_stock_gin_file(tmp_path):
             )
         )
     assert results[0] == results[1]
+
+
+def test_run_sh_trains_without_the_libraries_notices(tmp_path):
+    if not Path(sys.prefix).samefile(
+        runs.ROOT / ".venv" if (runs.ROOT / ".venv").exists() else "/"
+    ):
+        pytest.skip("run.sh would install its own environment first")
+    (tmp_path / "mine.gin").write_text("include 'gin_configs/cartpole/qr_dqn.gin'", "utf-8-sig")
+    command = [runs.ROOT / "run.sh", "train", "--base_dir=run", "--gin_files=mine.gin"]
+    command += [f"--gin_bindings={binding}" for binding in runs.TINY]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    assert [line.split()[0] for line in done.stdout.splitlines()] == [
+        "Training",
+        "iteration",
+        "iteration",
+        "Finished",
+    ]

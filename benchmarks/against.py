@@ -1,0 +1,44 @@
+"""Training speed on Asterix, as a ratio to that of an earlier commit. The two take turns.
+
+python -m benchmarks.against COMMIT [--rounds 30] [--seconds 1.5] [NAME ...]
+"""
+
+import argparse
+import subprocess
+import tempfile
+
+import numpy as np
+
+from benchmarks.speed import CONTENDERS, OURS, PEER, ratio
+from benchmarks.worker import Worker, recording
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("names", nargs="*", default=[OURS, "mmdqn_multiquadric", PEER])
+    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--seconds", type=float, default=1.5, help="the length of one turn")
+    options = parser.parse_intermixed_args()
+
+    with tempfile.TemporaryDirectory() as earlier, recording() as recorded:
+        archive = subprocess.check_output(["git", "archive", options.commit])
+        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+        print(f"| agent | steps/s | at {options.commit} | ratio: median (quartiles) |")
+        print("|---" * 4 + "|")
+        for name in options.names:
+            workers = [Worker(recorded, *CONTENDERS[name], tree=tree) for tree in (".", earlier)]
+            for worker in workers:
+                worker.ask("rate", 1.0)  # compiles
+            rates: list[list[float]] = [[], []]
+            for turn in range(options.rounds):
+                for side in (turn % 2, 1 - turn % 2):
+                    rates[side].append(workers[side].ask("rate", options.seconds))
+            for worker in workers:
+                worker.close()
+            now, then = map(np.median, rates)
+            print(f"| {name} | {now:.1f} | {then:.1f} | {ratio(*rates)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""What the runner, the policy and the tools need from an agent, ours or anyone's."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from dopamine_gm import risk
+from dopamine_gm.agents.state import Arrays, Reader, reader_of
+from dopamine_gm.distributions import Distribution
+from dopamine_gm.errors import ConfigError
+
+# From one state [1, *observation, stack] to the actions' returns and values, each of batch [A].
+Predictor = Callable[[np.ndarray], tuple[Distribution, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class AgentInfo:
+    """The facts that records and tools use.
+
+    Attributes:
+        head_size: the numbers that describe one action's return.
+        gamma: the discount of the returns that it predicts.
+        stack_size: the observations in a state.
+        epsilon_eval: its share of random actions in evaluation.
+        warm_up: the steps before it starts to learn.
+        replay_bytes: the memory of its replay once full.
+        parts: what its method's name adds to its title, such as ('Energy', 'CVaR').
+        preference: for vector rewards, each objective's weight.
+        samples_returns: whether `returns` gives random draws, as IQN does, not fixed quantiles.
+        device: such as 'CPU:0' or 'GPU:0 (NVIDIA H100)'.
+        device_setting: an argument of its own that chose the device, if one did.
+        library: 'TensorFlow' or 'JAX', or None for an agent that never uses a GPU.
+    """
+
+    head_size: int
+    gamma: float
+    stack_size: int = 1
+    epsilon_eval: float = 0.0
+    warm_up: int = 0
+    replay_bytes: int = 0
+    parts: tuple[str, ...] = ()
+    preference: np.ndarray | None = None
+    samples_returns: bool = False
+    device: str = "CPU:0"
+    device_setting: str | None = None
+    library: str | None = None
+
+
+class Outcomes(NamedTuple):
+    """What followed the latest actions, with one entry for each environment.
+
+    An episode that ends and is not terminal has timed out. Dopamine's own runner does not say
+    what was seen last, and then the observation is None.
+    """
+
+    rewards: Sequence[Any]
+    observations: Sequence[np.ndarray | None]
+    ends: Sequence[bool]
+    terminals: Sequence[bool]
+
+
+class Agent(abc.ABC):
+    """A training step is `learn`, `act` and `observe`. An evaluation step leaves out `learn`."""
+
+    eval_mode: bool = False
+    # The runner's TensorBoard writer, while it trains.
+    summary_writer: Any = None
+
+    @property
+    @abc.abstractmethod
+    def info(self) -> AgentInfo: ...
+
+    @abc.abstractmethod
+    def returns(self, states: Any) -> Distribution:
+        """For states [B, *observation, stack], the return of each action: batch [B, actions]."""
+
+    @abc.abstractmethod
+    def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
+        """Actions [N] for observations [N, *observation]; `starts` marks an episode's first."""
+
+    @abc.abstractmethod
+    def observe(self, outcomes: Outcomes) -> None:
+        """Remembers what the latest actions led to, unless it is in `eval_mode`."""
+
+    @abc.abstractmethod
+    def learn(self) -> None:
+        """Called once for each training step. The agent decides when to update."""
+
+    @abc.abstractmethod
+    def reseed(self, seed: int) -> None:
+        """Restarts its generators. It is called before each phase, so they need no saving."""
+
+    @abc.abstractmethod
+    def state(self) -> Arrays:
+        """All that training needs to go on. The names of what acting needs start with 'online/'."""
+
+    @abc.abstractmethod
+    def restore(self, read: Reader, weights_only: bool = False) -> None:
+        """Takes back `state`, or only the part that acting needs."""
+
+    @property
+    def has_learned(self) -> bool:
+        """False while it is in its warm-up."""
+        return True
+
+    def prepare(self) -> None:  # noqa: B027
+        """Does any slow set-up, such as tracing, once every setting has been accepted."""
+
+    def check_finite(self) -> None:  # noqa: B027
+        """Raises RunError if learning has diverged."""
+
+    def action_ranking(self, measure: risk.RiskMeasure | None = None) -> risk.RiskMeasure:
+        """What picks an action from `returns`, under the agent's risk measure or another."""
+        return measure or risk.Mean()
+
+    def predictor(self, ranking: risk.RiskMeasure) -> Predictor:
+        """`returns` and their ranking in one call, which an agent may compile."""
+
+        def predict(states: np.ndarray) -> tuple[Distribution, np.ndarray]:
+            returns = self.returns(states)
+            return returns[0], np.asarray(ranking(returns))[0]
+
+        return predict
+
+    def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]:
+        """For an export: `returns` in TensorFlow's ops, and the variables that they read."""
+        raise ConfigError(f"{type(self).__name__} cannot be exported: it has no as_tensorflow.")
+
+    # Dopamine's interface, for one environment.
+
+    def begin_episode(self, observation: np.ndarray) -> int:
+        return self._next_action(observation, starts=True)
+
+    def step(self, reward: float | np.ndarray, observation: np.ndarray) -> int:
+        self.observe(Outcomes([reward], [observation], [False], [False]))
+        return self._next_action(observation, starts=False)
+
+    def end_episode(
+        self,
+        reward: float | np.ndarray,
+        terminal: bool = True,
+        observation: np.ndarray | None = None,
+    ) -> None:
+        """A time-out is `terminal=False`; its last step is learned only given `observation`."""
+        self.observe(Outcomes([reward], [observation], [True], [terminal]))
+
+    def bundle_and_checkpoint(self, checkpoint_dir: str, iteration_number: int) -> Arrays:
+        """For Dopamine's stock Runner, which pickles what this returns."""
+        return self.state()
+
+    def unbundle(self, checkpoint_dir: str, iteration_number: int, bundle: Arrays | None) -> bool:
+        if bundle is not None:
+            self.restore(reader_of(bundle))
+        return bundle is not None
+
+    def _next_action(self, observation: np.ndarray, starts: bool) -> int:
+        if not self.eval_mode:
+            self.learn()
+        return int(self.act(np.asarray(observation)[None], [starts])[0])
+
+
+def require_one_environment(count: int) -> None:
+    if count != 1:
+        raise ConfigError(f"This agent takes one environment at a time here, not {count}.")

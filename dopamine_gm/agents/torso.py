@@ -1,0 +1,85 @@
+"""The shape of the default network, which our agents and the bundled ones share."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+
+import gin
+
+from dopamine_gm.errors import ConfigError, check_flag, check_integer, check_number
+
+# With its target copy and Adam's moments, a network of this size takes 8 GB.
+MAX_WEIGHTS = 500_000_000
+
+
+@gin.configurable(module="dopamine_gm.agents.networks")
+@dataclasses.dataclass
+class Torso:
+    """The layers below the head, for all four agents. The default is Dopamine's Atari network.
+
+    Attributes:
+        convolutions: (filters, size, stride) of each; padded as 'SAME', and followed by ReLU.
+        hidden_units: the width of each dense ReLU layer after them.
+        input_scale: observations are divided by this.
+        channels_first: whether images are [channels, height, width]. None takes them so if the
+            first side is the shortest, and is at most 4 or the other two are equal.
+    """
+
+    convolutions: Sequence[Sequence[int]] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+    hidden_units: Sequence[int] = (512,)
+    input_scale: float = 255.0
+    channels_first: bool | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            self.convolutions = tuple((f, size, stride) for f, size, stride in self.convolutions)
+            self.hidden_units = tuple(self.hidden_units)
+        except (TypeError, ValueError):
+            raise ConfigError(
+                "Torso.convolutions must be a list of (filters, size, stride), and "
+                "Torso.hidden_units a list of widths, such as [(16, 3, 1)] and [128]."
+            ) from None
+        for number in itertools.chain(*self.convolutions, self.hidden_units):
+            check_integer("Each size in Torso", number)
+        check_number("Torso.input_scale", self.input_scale)
+        if self.channels_first is not None:
+            check_flag("Torso.channels_first", self.channels_first)
+
+    def moves_channels(self, observation_shape: Sequence[int]) -> bool:
+        """Whether the first axis must go last, as the convolutions want it."""
+        if not self.convolutions or len(observation_shape) != 3:
+            return False
+        first, *sides = observation_shape
+        guess = first < min(sides) and (first <= 4 or sides[0] == sides[1])
+        return guess if self.channels_first is None else self.channels_first
+
+    def check(
+        self, observation_shape: Sequence[int], stack_size: int = 1, outputs: int = 1
+    ) -> None:
+        if self.convolutions and len(observation_shape) not in (2, 3):
+            raise ConfigError(
+                f"Convolutions need images, but observations have shape {observation_shape}. "
+                "Set Torso.convolutions = [], or start from gin_configs/cartpole."
+            )
+        *hidden, (features, _) = self.kernel_shapes(observation_shape, stack_size)
+        if (count := sum(map(math.prod, hidden)) + features * outputs) > MAX_WEIGHTS:
+            raise ConfigError(
+                f"Torso.hidden_units and Torso.convolutions give the network {count:,} weights, "
+                f"and the limit is {MAX_WEIGHTS:,}. Make them smaller."
+            )
+
+    def kernel_shapes(self, observation_shape: Sequence[int], stack_size: int) -> list[list[int]]:
+        shapes = []
+        features = math.prod(observation_shape) * stack_size
+        if self.convolutions:
+            height, width = observation_shape[self.moves_channels(observation_shape) :][:2]
+            channels = features // (height * width)
+            for filters, size, stride in self.convolutions:
+                shapes.append([size, size, channels, filters])
+                height, width, channels = -(-height // stride), -(-width // stride), filters
+            features = height * width * channels
+        for units in self.hidden_units:
+            shapes.append([features, units])
+            features = units
+        return [*shapes, [features, 0]]

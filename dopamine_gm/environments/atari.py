@@ -1,0 +1,115 @@
+"""Atari 2600 games, straight from the emulator."""
+
+import ale_py
+import cv2
+import gin
+import numpy as np
+from ale_py import roms
+
+from dopamine_gm import games
+from dopamine_gm.environments.base import Environment, Step, find_rom
+from dopamine_gm.errors import ConfigError, check_flag, check_integer
+
+STICKY_PROBABILITY = 0.25
+
+
+@gin.configurable(module="dopamine_gm.plugin.environments.atari")
+class AtariEnvironment(Environment):
+    """Gives the same frames as Dopamine's `AtariPreprocessing`.
+
+    Args:
+        game: such as 'SpaceInvaders', 'space_invaders' or 'ALE/SpaceInvaders-v5'.
+        sticky_actions: each frame repeats the previous action with probability 0.25.
+        max_noops: an episode starts after 1 to this many no-op steps; 0 for none.
+        terminal_on_life_loss: the agent learns a lost life as an end. Scores still cover games.
+        frame_skip: frames in a step. The observation is the maximum of the last two.
+        screen_size: the side of the grey, square observation.
+    """
+
+    suite = "Atari"
+
+    def __init__(
+        self,
+        game: str,
+        sticky_actions: bool = False,
+        max_noops: int = 0,
+        terminal_on_life_loss: bool = False,
+        frame_skip: int = 4,
+        screen_size: int = 84,
+    ) -> None:
+        check_flag("sticky_actions", sticky_actions)
+        check_flag("AtariEnvironment.terminal_on_life_loss", terminal_on_life_loss)
+        check_integer("AtariEnvironment.max_noops", max_noops, 0)
+        check_integer("AtariEnvironment.frame_skip", frame_skip, 2)
+        check_integer("AtariEnvironment.screen_size", screen_size, 1, 4096)
+        rom = find_rom(game, roms.get_all_rom_ids(), self.suite)
+        self.game = games.title(rom)
+        self.observation_shape = (screen_size, screen_size)
+        self.frames_per_step = frame_skip
+        self.protocol = {
+            "sticky_actions": sticky_actions,
+            "max_noops": max_noops,
+            "terminal_on_life_loss": terminal_on_life_loss,
+        }
+        self._max_noops = max_noops
+        self._terminal_on_life_loss = terminal_on_life_loss
+        self._rom = str(roms.get_rom_path(rom))
+
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self.ale = ale_py.ALEInterface()
+        # The emulator would end the whole process on loading such a game.
+        if self.ale.isSupportedROM(self._rom) is None:
+            raise ConfigError(f"ale-py has no one-player {self.game}. Choose another game.")
+        self.ale.setFloat("repeat_action_probability", STICKY_PROBABILITY * sticky_actions)
+        self.seed(0)
+        self._actions = self.ale.getMinimalActionSet()
+        self.action_names = [action.name for action in self._actions]
+        self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
+        self._lives = 0
+
+    def seed(self, seed: int) -> None:
+        self.ale.setInt("random_seed", seed % 2**31)
+        self.ale.loadROM(self._rom)
+        self._rng = np.random.default_rng(seed)
+
+    def reset(self) -> np.ndarray:
+        self._restart()
+        for _ in range(self._rng.integers(1, self._max_noops + 1) if self._max_noops else 0):
+            self._emulate(ale_py.Action.NOOP)
+            if self.game_over:
+                self._restart()
+        return self._observe()
+
+    def step(self, action: int) -> Step:
+        reward, terminal = self._emulate(self._actions[action])
+        return self._observe(), reward, terminal, {}
+
+    def render(self) -> np.ndarray:
+        return self.ale.getScreenRGB()
+
+    def _restart(self) -> None:
+        self.ale.reset_game()
+        self.game_over = False
+        self._lives = self.ale.lives()
+        self.ale.getScreenGrayscale(self._screens[0])
+        self._screens[1].fill(0)
+
+    def _emulate(self, action: ale_py.Action) -> tuple[float, bool]:
+        reward, terminal = 0.0, False
+        for frames_left in reversed(range(self.frames_per_step)):
+            reward += self.ale.act(action)
+            terminal = self.game_over = self.ale.game_over()
+            if self._terminal_on_life_loss:
+                lives_before, self._lives = self._lives, self.ale.lives()
+                terminal |= self._lives < lives_before
+            if frames_left < 2:
+                self.ale.getScreenGrayscale(self._screens[1 - frames_left])
+            if terminal:
+                break
+        return reward, terminal
+
+    def _observe(self) -> np.ndarray:
+        earlier, latest = self._screens
+        # Pooled in place, as Dopamine does: a step that ends early sees the last pooled screen.
+        np.maximum(earlier, latest, out=earlier)
+        return cv2.resize(earlier, self.observation_shape, interpolation=cv2.INTER_AREA)

@@ -1,1 +1,0 @@
-"""Sweeps, readers of results, reports and plots. Making a report imports no TensorFlow."""

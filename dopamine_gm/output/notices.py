@@ -1,0 +1,34 @@
+"""Drops the notices that TensorFlow and Gym print as they are imported, and nothing else."""
+
+import contextlib
+import logging
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+
+_NOTICE = re.compile(
+    rb"oneDNN custom operations|absl::InitializeLog|^Gym has been unmaintained"
+    rb"|^Please upgrade to Gymnasium|^See the migration guide"
+)
+
+
+@contextlib.contextmanager
+def dropped() -> Iterator[None]:
+    """Holds back standard error, where C++ writes too, and passes the rest on afterwards."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as original:
+        sys.stderr.flush()
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(original.fileno(), 2)
+            held.seek(0)
+            original.writelines(line for line in held if not _NOTICE.search(line))
+    # Dopamine's train command calls a deprecated function.
+    logging.getLogger("tensorflow").addFilter(
+        lambda record: "disable_resource_variables" not in record.getMessage()
+    )

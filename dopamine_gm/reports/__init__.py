@@ -1,0 +1,1 @@
+"""Compares runs: readers, statistics, figures and tables. Nothing here imports TensorFlow."""

@@ -1,0 +1,198 @@
+"""Finds the runs in a report's sources, and decides which of them are seeds of one method."""
+
+import collections
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dopamine_gm import games
+from dopamine_gm.errors import ConfigError
+from dopamine_gm.output import files, tables
+from dopamine_gm.reports import atari_scores
+from dopamine_gm.reports.readers import folders, long_form, published
+from dopamine_gm.reports.results import Run
+from dopamine_gm.runs import manifest
+from dopamine_gm.runs.folder import RunFolder
+
+MAX_FILE_BYTES = 500_000_000
+REPORT_MARKS = {
+    "report.html": b"<title>Comparison of methods</title>",
+    "summary.csv": b"method,iqm,iqm_low",
+    "curves.csv": b"method,game,seed,iteration,score",
+}
+
+
+def read_sources(
+    sources: Sequence[str], returns: str, notes: list[str], seen: set[Path] | None = None
+) -> list[Run]:
+    """Reads each 'PATH' or 'NAME=PATH', preferring 'train' or 'eval' returns.
+
+    It adds to `notes`, and adds each path that it reads to `seen`.
+    """
+    runs: list[Run] = []
+    seen = set() if seen is None else seen
+    for source in sources:
+        name, path = _split(source)
+        found = [run for run in _Finder(path, returns, notes, seen).runs() if len(run.scores)]
+        if not found:
+            notes.append(f"{path} adds no scores.")
+        found = _without_copies(found, notes)
+        _tell_variants_apart(found)
+        several = len({run.method for run in found}) > 1
+        for run in found if name else ():
+            run.method, run.variant = f"{name}: {run.method}" if several else name, ""
+        runs += found
+    if not runs:
+        raise ConfigError(
+            f"No scores in {', '.join(sources)}. A source is a run or sweep with a finished "
+            "iteration, or a results file (see docs/reports.md). " + " ".join(notes)
+        )
+    runs = _without_copies(runs, notes)
+    _tell_variants_apart(runs)
+    _unify_spellings(runs)
+    return runs
+
+
+def _split(source: str) -> tuple[str, Path]:
+    """Either side may hold '=' itself, so take the first split whose path exists."""
+    cuts = [-1, *(match.start() for match in re.finditer("=", source))]
+    for cut in cuts:
+        if source[cut + 1 :] and (path := Path(source[cut + 1 :]).expanduser()).exists():
+            return source[: max(cut, 0)].strip(), path
+    raise ConfigError(f"There is no file or folder {source[cuts[-1] + 1 :]!r}. Check the path.")
+
+
+class _Finder:
+    def __init__(self, root: Path, returns: str, notes: list[str], seen: set[Path]) -> None:
+        self._root, self._returns, self._notes, self._seen = root, returns, notes, seen
+
+    def runs(self) -> Iterator[Run]:
+        found = list(self._visit(self._root))
+        # A report's curves repeat its sources, and so count only in a folder that has no others.
+        if not found and (self._root / "report.html").exists() and _written_by_report(self._root):
+            return self._visit(self._root / "curves.csv")
+        return iter(found)
+
+    def _visit(self, path: Path) -> Iterator[Run]:
+        # A run that counted twice would narrow the intervals.
+        if path.resolve() in self._seen:
+            return
+        self._seen.add(path.resolve())
+        if path.is_file():
+            yield from self._file(path)
+        elif (path / manifest.MANIFEST).exists():
+            yield from self._sweep(path)
+        elif RunFolder(path).info.exists():
+            yield folders.read_run(RunFolder(path), self._returns)
+        elif log := folders.newest_stock_log(path):
+            yield folders.read_stock_run(_within_limit(log), self._root, self._returns)
+        else:
+            skipped = _written_by_report(path)
+            for child in sorted(path.glob("[!.]*")):
+                if child.is_dir():
+                    yield from self._visit(child)
+                elif (
+                    child.suffix.lower() in (".csv", ".tsv", ".json") and child.name not in skipped
+                ):
+                    yield from self._file_in_folder(child)
+
+    def _sweep(self, path: Path) -> Iterator[Run]:
+        cells = manifest.read_manifest(path)
+        started = 0
+        for cell in cells:
+            if (path / cell.folder).is_dir() and RunFolder(path / cell.folder).read_scores():
+                started += 1
+                for run in self._visit(path / cell.folder):
+                    run.method = cell.method
+                    yield run
+        if started < len(cells):
+            self._notes.append(
+                f"{len(cells) - started} of {path}'s {len(cells)} cells have no scores yet."
+            )
+
+    def _file_in_folder(self, path: Path) -> Iterator[Run]:
+        if published.is_wanted(path, self._returns):
+            try:
+                yield from self._visit(path)
+            except tables.UnknownLayout as error:
+                self._notes.append(f"Left out: {error}")
+
+    def _file(self, path: Path) -> list[Run]:
+        try:
+            text = _within_limit(path).read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ConfigError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        if path.suffix.lower() == ".json":
+            return published.read_dopamine(path, text)
+        if published.MMDRL_FILE.fullmatch(path.name):
+            return published.read_mmdrl(path, text)
+        table = tables.Table(path, text)
+        if table.has("iteration", "seed") or "[" not in text:
+            return long_form.read(table, self._returns, self._notes)
+        return published.read_multiquadric(table)
+
+
+def _within_limit(path: Path) -> Path:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ConfigError(
+            f"{path} is over {MAX_FILE_BYTES // 10**6} MB. Keep one score an iteration."
+        )
+    return path
+
+
+def _written_by_report(folder: Path) -> Collection[str]:
+    """The tables there that are a report's own, even if they have been edited since."""
+    is_report = (folder / ".report.json").exists() or files.has_marks(folder, REPORT_MARKS)
+    return REPORT_MARKS if is_report else ()
+
+
+def _without_copies(runs: list[Run], notes: list[str]) -> list[Run]:
+    """A run that counted twice would narrow the intervals. Of its copies, the longest stays."""
+    kept: dict[tuple[object, ...], list[Run]] = collections.defaultdict(list)
+    copies = []
+    for run in sorted(runs, key=lambda run: (-len(run.scores), run.variant == "csv")):
+        # Dopamine records no seed, but no two runs take exactly the same time.
+        which = run.steps_per_second if run.variant == folders.STOCK else None
+        alike = kept[run.method.casefold(), games.key(run.game), which or run.seed]
+        if any(_repeats(run, other) for other in alike):
+            copies.append(run)
+        else:
+            alike.append(run)
+    if copies:
+        methods = ", ".join(dict.fromkeys(run.method for run in copies))
+        notes.append(f"Left out, as copies of other runs: {len(copies)} of {methods}.")
+    left_out = set(map(id, copies))
+    return [run for run in runs if id(run) not in left_out]
+
+
+def _repeats(run: Run, longer: Run) -> bool:
+    variants = {run.variant, longer.variant} - {"csv", ""}
+    minatar = {each.game.lower().startswith("minatar/") for each in (run, longer)}
+    same_kind = len(variants) <= 1 and len(minatar) == 1
+    return same_kind and np.array_equal(run.scores, longer.scores[: len(run.scores)])
+
+
+def _tell_variants_apart(runs: list[Run]) -> None:
+    variants = collections.defaultdict(set)
+    for run in runs:
+        variants[run.method].add(run.variant)
+    for run in runs:
+        if len(variants[run.method]) > 1 and run.variant:
+            run.method = f"{run.method} [{run.variant}]"
+
+
+def _unify_spellings(runs: list[Run]) -> None:
+    """Each game and method takes its standard spelling, or else the first one met."""
+    spellings: dict[tuple[str, str], str] = {}
+    for run in runs:
+        method, game = (
+            "".join(c if c.isprintable() else " " for c in name) for name in (run.method, run.game)
+        )
+        run.method = spellings.setdefault(("method", method.casefold()), method)
+        # Versions of a task are different games.
+        identity = (
+            f"minatar/{games.key(game)}" if game.lower().startswith("minatar/") else game.casefold()
+        )
+        run.game = atari_scores.find(game) or spellings.setdefault(("game", identity), game)

@@ -1,0 +1,161 @@
+"""Checks a sweep's cells before any starts, by building each method as the train command would.
+
+The check runs in a process of its own, so that the sweep holds neither TensorFlow nor a GPU.
+"""
+
+import collections
+import json
+import os
+import subprocess
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gin
+
+from dopamine_gm import errors
+from dopamine_gm.config import loading, mistakes, statements, usage
+from dopamine_gm.machine import memory, nvidia
+from dopamine_gm.output import console
+from dopamine_gm.runs import identity, record
+from dopamine_gm.runs.folder import RunFolder
+from dopamine_gm.runs.manifest import Cell
+
+# Python, TensorFlow and the networks, beside the replay.
+_PROCESS_BYTES = 1_200_000_000
+
+
+def check(cells: Sequence[Cell], base_dir: Path, local_jobs: int) -> None:
+    """Raises ConfigError, or fills in `num_iterations`. `local_jobs` is 0 for another machine."""
+    request = {"cells": list(map(vars, cells)), "base_dir": str(base_dir), "local_jobs": local_jobs}
+    demand = {nvidia.DEVICE_VARIABLE: "gpu"} if local_jobs and nvidia.given_gpus() else {}
+    process = subprocess.run(
+        [sys.executable, "-m", __name__],
+        input=json.dumps(request),
+        capture_output=True,
+        text=True,
+        env=os.environ | demand,
+    )
+    if process.returncode:
+        raise errors.RunError(f"Could not check the sweep:\n{process.stderr[-2000:]}")
+    answer = json.loads(process.stdout.splitlines()[-1])
+    if "error" in answer:
+        raise errors.ConfigError(f"{answer['error']}\nNothing was started.")
+    for warning in answer.get("warnings", ()):
+        console.warn(warning)
+    for cell in cells:
+        cell.num_iterations = answer["num_iterations"][cell.method]
+
+
+class _Method:
+    """One method, built once, against which each of its cells is checked."""
+
+    def __init__(self, cells: Sequence[Cell], base_dir: Path, here: bool) -> None:
+        from dopamine_gm.plugin import registration
+
+        self._base_dir, first = base_dir, cells[0]
+        bindings = first.gin_bindings + first.own_bindings
+        sources = loading.parse(first.gin_files, bindings)
+        if not here:
+            gin.parse_config(loading.on_any_device(gin.config_str()))
+        with mistakes.located(sources):
+            # Building writes nothing, so the folder need not exist.
+            self.runner = registration.create_own_runner(
+                str(base_dir / ".unused"), check_memory=False
+            )
+        game = gin.get_bindings(type(self.runner.environment)).get("game")
+        if (self.runner.seed, game) != (first.seed, first.game):
+            raise errors.ConfigError("Its gin files must use the macros %game and %seed.")
+        started = (record.stored_config(RunFolder(base_dir / cell.folder)) for cell in cells)
+        accepted = statements.values(next(filter(None, started), ""))
+        self.idle = mistakes.without_effect(sources, self.runner.usage, accepted)
+        self.runner.agent.prepare()
+        self.other_budgets: set[str] = set()
+        self._checked: set[str] = set()
+
+    def check_game(self, cell: Cell) -> None:
+        from dopamine_gm.training import factory
+
+        gin.parse_config(cell.own_bindings)
+        factory.create_environment(self.runner.settings)
+
+    def check_stored(self, cell: Cell) -> None:
+        from dopamine_gm.training import factory
+
+        folder = RunFolder(self._base_dir / cell.folder)
+        if not (stored := record.stored_config(folder)):
+            return
+        # Most cells differ only in these two lines, and parsing each would take minutes.
+        shared = stored
+        for binding in cell.own_bindings:
+            shared = shared.replace(f"\n{binding}\n", "\n")
+        if shared in self._checked:
+            return
+        gin.parse_config(cell.own_bindings)
+        factory.keep_channel_order(stored, self.runner.environment)
+        now = usage.current()
+        identity.check_unchanged(stored, folder.path, now)
+        budget = record.budget_in(statements.expanded(statements.values(stored), {}))
+        if budget != record.budget_in(now.values):
+            self.other_budgets.add(record.describe(budget))
+        self._checked.add(shared)
+
+
+def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, Any]:
+    by_method = collections.defaultdict(list)
+    for cell in cells:
+        by_method[cell.method].append(cell)
+    lengths, replays, idle, warnings, games_checked = {}, [], {}, [], set()
+    for name, group in by_method.items():
+        cell = group[0]
+        try:
+            method = _Method(group, base_dir, here=local_jobs > 0)
+            for cell in group:
+                if (game := (type(method.runner.environment), cell.game)) not in games_checked:
+                    games_checked.add(game)
+                    method.check_game(cell)
+                method.check_stored(cell)
+        except errors.Error as error:
+            return {"error": f"{name} on {cell.game}: {errors.message(error)}"}
+        except Exception:
+            return {"error": f"{name} on {cell.game}:\n{traceback.format_exc()}"}
+        lengths[name], idle[name] = method.runner.settings.num_iterations, method.idle
+        replays.append(method.runner.agent.info.replay_bytes)
+        warnings += [
+            f"Cells of {name} have run with {budget}. Only further iterations take the new lengths."
+            for budget in sorted(method.other_budgets)
+        ]
+    if never := _idle_wherever_bound(idle, {name: group[0] for name, group in by_method.items()}):
+        warnings.append(console.idle_warning(never))
+
+    jobs = min(local_jobs, len(cells))
+    needed, free = jobs * (max(replays) + _PROCESS_BYTES) - _PROCESS_BYTES, memory.available()
+    if needed > free:
+        return {
+            "error": f"{jobs} jobs at once need {needed / 1e9:.1f} GB, but only "
+            f"{free / 1e9:.1f} GB of memory is available. Lower --jobs or replay_capacity."
+        }
+    return {"num_iterations": lengths} | ({"warnings": warnings} if warnings else {})
+
+
+def _idle_wherever_bound(idle: dict[str, list[str]], examples: dict[str, Cell]) -> list[str]:
+    """A binding that all methods share need serve only one of them."""
+    shared = set.intersection(*(set(cell.gin_bindings) for cell in examples.values()))
+    return [
+        line
+        for line in dict.fromkeys(line for lines in idle.values() for line in lines)
+        if all(line in lines for lines in idle.values())
+        or not any(f'"{binding.strip()}"' in line for binding in shared)
+    ]
+
+
+def _main() -> None:
+    request = json.load(sys.stdin)
+    cells = [Cell(**cell) for cell in request["cells"]]
+    print("\n" + json.dumps(_inspect(cells, Path(request["base_dir"]), request["local_jobs"])))
+
+
+if __name__ == "__main__":
+    _main()

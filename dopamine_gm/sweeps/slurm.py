@@ -1,0 +1,152 @@
+"""Runs cells as Slurm job arrays, through submitit. A requeued cell simply resumes."""
+
+import dataclasses
+import getpass
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import gin
+
+from dopamine_gm.errors import ConfigError, RunError, check_integer
+from dopamine_gm.machine import nvidia
+from dopamine_gm.runs.manifest import Cell
+from dopamine_gm.sweeps import processes
+
+# Slurm's default MaxArraySize is 1001.
+_ARRAY_SIZE = 1000
+
+
+@gin.configurable(module="dopamine_gm.experiments.slurm")
+@dataclasses.dataclass
+class Slurm:
+    """What each cell asks for.
+
+    Attributes:
+        partition: None is the cluster's default.
+        memory_gb: None asks for no memory, as does a memory option among `options`.
+        minutes: the time limit, near which a job is requeued. It must cover one iteration.
+        max_parallel: how many cells of an array may run at once.
+        max_requeues: for time-outs. Pre-emptions are not counted.
+        options: further sbatch options, such as {'account': 'lab', 'qos': 'long'}.
+    """
+
+    partition: str | None = None
+    gpus: int = 1
+    cpus: int = 4
+    memory_gb: int | None = 12
+    minutes: int = 24 * 60
+    max_parallel: int = 256
+    max_requeues: int = 100
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, least in {
+            "gpus": 0,
+            "cpus": 1,
+            "minutes": 3,
+            "max_parallel": 1,
+        }.items():
+            check_integer(f"Slurm.{name}", getattr(self, name), least)
+        check_integer("Slurm.max_requeues", self.max_requeues, 0)
+        if self.memory_gb is not None:
+            check_integer("Slurm.memory_gb", self.memory_gb)
+        if not isinstance(self.options, dict):
+            raise ConfigError(
+                f"Slurm.options must be like {{'account': 'lab'}}, not {self.options!r}."
+            )
+        self.options = {str(k).lstrip("-").replace("-", "_"): v for k, v in self.options.items()}
+
+    def submit(self, cells: Sequence[Cell], base_dir: Path, on_submit: Callable[[], None]) -> None:
+        """Sets each cell's `slurm_job`, and calls `on_submit` after each array."""
+        import submitit
+
+        if not shutil.which("sbatch"):
+            raise RunError("--slurm needs Slurm's sbatch, which is not here. Use a login node.")
+        executor = submitit.SlurmExecutor(_log_folder(base_dir), max_num_timeout=self.max_requeues)
+        # Sbatch rejects two ways of asking for one thing.
+        memory = self.memory_gb and not self.options.keys() & {"mem", "mem_per_cpu", "mem_per_gpu"}
+        own_gpus = any(re.match("gpus|gres.*gpu", f"{k}{v}") for k, v in self.options.items())
+        executor.update_parameters(
+            job_name="dopamine-gm",
+            time=self.minutes,
+            cpus_per_task=self.cpus,
+            **({"mem": f"{self.memory_gb}G"} if memory else {}),
+            array_parallelism=self.max_parallel,
+            additional_parameters={"requeue": True} | self.options,
+            **({"partition": self.partition} if self.partition else {}),
+            **({"gres": f"gpu:{self.gpus}"} if self.gpus and not own_gpus else {}),
+        )
+        size, gpu = _array_size(), bool(self.gpus or own_gpus)
+        for first in range(0, len(cells), size):
+            array = cells[first : first + size]
+            try:
+                jobs = executor.submit_array(
+                    [_Job(cell, base_dir.resolve(), gpu) for cell in array]
+                )
+            except submitit.core.utils.FailedJobError as error:
+                raise RunError(
+                    f"Slurm refused the jobs. Check the Slurm.* settings.\n{error}"
+                ) from None
+            for cell, job in zip(array, jobs, strict=True):
+                cell.slurm_job = job.job_id
+            on_submit()
+
+
+@dataclasses.dataclass
+class _Job:
+    cell: Cell
+    base_dir: Path
+    gpu: bool = False  # which a job pickled by release 0.1.0 does not say
+
+    def __call__(self) -> None:
+        demand = {nvidia.DEVICE_VARIABLE: "gpu"} if self.gpu or os.getenv("SLURM_JOB_GPUS") else {}
+        status = processes.start(self.cell, self.base_dir, env=os.environ | demand).wait()
+        processes.record_exit(self.cell, self.base_dir, status)
+        if status:
+            raise RunError(f"See {self.base_dir / self.cell.folder / processes.LOG}.")
+
+    def checkpoint(self) -> Any:
+        """Submitit requeues a job that has this method, on pre-emption or before a time-out."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def _log_folder(base_dir: Path) -> Path:
+    """`.slurm`, which links elsewhere if Slurm would take a % in its path for a pattern."""
+    folder = base_dir.resolve() / ".slurm"
+    if "%" not in str(folder):
+        return folder
+    name = hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    elsewhere = Path.home() / ".cache/dopamine-gm/slurm" / name
+    elsewhere.mkdir(parents=True, exist_ok=True)
+    if not os.path.lexists(folder):
+        folder.symlink_to(elsewhere)
+    return elsewhere
+
+
+def _array_size() -> int:
+    """The most jobs that this cluster takes in one array."""
+    if not shutil.which("scontrol"):
+        return _ARRAY_SIZE
+    config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+    limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config)
+    # Submitit sends a single job as no array, which serves where arrays are turned off.
+    return max(1, min([_ARRAY_SIZE, *map(int, limits)]))
+
+
+def queued_jobs() -> set[str]:
+    """The ids of this user's jobs that are waiting or running; none where there is no Slurm."""
+    if not shutil.which("squeue"):
+        return set()
+    query = ["squeue", "--noheader", "--array", "--format=%i", f"--user={getpass.getuser()}"]
+    listed = subprocess.run(query, capture_output=True, text=True)
+    if listed.returncode:
+        raise RunError(f"squeue failed: {listed.stderr.strip()} Try again once Slurm answers.")
+    return set(listed.stdout.split())

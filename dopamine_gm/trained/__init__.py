@@ -1,0 +1,1 @@
+"""What to do with a trained run: act, evaluate, watch and export."""

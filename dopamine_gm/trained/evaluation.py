@@ -1,0 +1,206 @@
+"""Plays seeded episodes with a trained policy, and sums up its scores and its calibration."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
+from tqdm import trange
+
+from dopamine_gm import risk
+from dopamine_gm.analysis import calibration
+from dopamine_gm.distributions import Distribution, Particles
+from dopamine_gm.environments.base import Reward
+from dopamine_gm.errors import ConfigError, check_integer, check_number
+from dopamine_gm.output import files, style, text_table
+from dopamine_gm.trained.policy import Policy
+from dopamine_gm.training import episodes
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+MAX_EPISODES = 1_000_000
+
+
+class Recorder:
+    """Plays one episode as an evaluation phase would, with `epsilon_eval`, and remembers it."""
+
+    def __init__(
+        self, policy: Policy, seed: int, on_action: Callable[[int], None] | None = None
+    ) -> None:
+        self.rewards: list[Reward] = []
+        self.terminals: list[bool] = []
+        self._policy, self._on_action = policy, on_action
+        self._seed = seed
+
+    def play(self, number: int, max_steps: int | None = None) -> episodes.Episode:
+        """The episode depends on the seed and its `number` alone."""
+        policy, settings = self._policy, self._policy.settings
+        seeds = np.random.SeedSequence([self._seed, number]).generate_state(3).tolist()
+        policy.environment.seed(seeds[0])
+        policy.reseed(*seeds[1:])
+        self.rewards, self.terminals = [], []
+        if max_steps is not None:
+            limit = min(max_steps, settings.max_steps_per_episode or max_steps)
+            settings = dataclasses.replace(settings, max_steps_per_episode=limit)
+        with episodes.own_generators(seeds[1]):
+            return episodes.play(self, policy.environment, settings)
+
+    def begin_episode(self, observation: np.ndarray) -> int:
+        self._policy.reset()
+        return self._act(observation)
+
+    def step(self, reward: Reward, observation: np.ndarray) -> int:
+        self.end_episode(reward, False, observation)
+        return self._act(observation)
+
+    def end_episode(self, reward: Reward, terminal: bool, observation: np.ndarray) -> None:
+        self.rewards.append(reward)
+        self.terminals.append(terminal)
+
+    def _act(self, observation: np.ndarray) -> int:
+        action = self._policy.act(observation, self._policy.info.epsilon_eval)
+        if self._on_action:
+            self._on_action(action)
+        return action
+
+
+def evaluate(
+    policy: Policy, count: int = 30, seed: int = 0, alpha: float = 0.1, calibrate: bool = False
+) -> dict[str, Any]:
+    """Figures of `count` episodes' undiscounted scores, ready for JSON."""
+    check_integer("--episodes", count, 1, MAX_EPISODES)
+    check_integer("--seed", seed, 0)
+    check_number("--alpha", alpha, 0, 1)
+    weights = 1.0 if policy.info.preference is None else policy.info.preference
+    forecasts = _Forecasts(policy)
+    recorder = Recorder(policy, seed, forecasts.add if calibrate else None)
+    played = []
+    for number in trange(count, desc=policy.method, unit="episode", leave=False, disable=None):
+        played.append(recorder.play(number))
+        if calibrate:
+            forecasts.settle(np.array(recorder.rewards).dot(weights), np.array(recorder.terminals))
+
+    raw = np.array([episode.score for episode in played])
+    scores = np.dot(raw, weights)
+    margin = stats.t.ppf(0.975, count - 1) * stats.sem(scores) if count > 1 else None
+    result = {
+        "method": policy.method,
+        "game": policy.environment.game,
+        "iteration": policy.iteration,
+        "episodes": count,
+        "seed": seed,
+        "mean": scores.mean(),
+        "mean_low": None if margin is None else scores.mean() - margin,
+        "mean_high": None if margin is None else scores.mean() + margin,
+        "quantiles": {str(q): np.quantile(scores, q) for q in QUANTILES},
+        "cvar_alpha": alpha,
+        "cvar": float(risk.CVaR(alpha)(Particles(scores))),
+        "scores": scores.tolist(),
+        "lengths": [episode.length for episode in played],
+    }
+    if raw.ndim > 1:
+        result |= {
+            "preference": np.ravel(weights).tolist(),
+            "objective_means": raw.mean(0).tolist(),
+        }
+    if calibrate:
+        result["calibration"] = vars(forecasts.calibrate(seed))
+    return result
+
+
+class _Forecasts:
+    """The predicted return of each action taken, and the discounted, clipped one that came."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._parameters: list[list[np.ndarray]] = []
+        self._outcomes: list[np.ndarray] = []
+        self._time_limit = np.inf
+
+    def add(self, action: int) -> None:
+        self._example: Distribution = self._policy.returns()
+        self._parameters.append(
+            [t.numpy()[action].copy() for t in self._example.parameters.values()]
+        )
+
+    def settle(self, rewards: np.ndarray, terminals: np.ndarray) -> None:
+        self._outcomes.append(
+            calibration.discounted_returns(rewards, terminals, self._policy.info.gamma)
+        )
+        if not terminals[-1]:
+            self._time_limit = min(self._time_limit, len(rewards))
+
+    def calibrate(self, seed: int) -> calibration.Calibration:
+        # Late states go from every episode. Keeping those that ended in time would favour failure.
+        needed = calibration.horizon(self._policy.info.gamma)
+        steps = np.concatenate([np.arange(len(outcomes)) for outcomes in self._outcomes])
+        full = steps + needed <= self._time_limit
+        if not full.any():
+            raise ConfigError(
+                f"No state has a full return to calibrate on: that takes {needed} steps, and "
+                f"episodes timed out after {self._time_limit}. Raise the limit, as with "
+                '--gin_bindings "Runner.max_steps_per_episode = 2000".'
+            )
+        parameters = (np.array(column)[full] for column in zip(*self._parameters, strict=True))
+        predictions: Any = self._policy.scalar(type(self._example)(*parameters))
+        drawn = self._policy.info.samples_returns
+        return calibration.calibrate(predictions, np.concatenate(self._outcomes)[full], seed, drawn)
+
+
+def describe(results: Sequence[dict[str, Any]]) -> str:
+    """A table with a column for each run."""
+
+    def column(result: dict[str, Any]) -> dict[str, str]:
+        interval = "" if result["mean_low"] is None else " [{mean_low:,.2f}, {mean_high:,.2f}]"
+        cells = {
+            "run": result["run"],
+            "method": f"{result['method']} on {result['game']}",
+            "weights": f"{result['weights']}, after {result['iteration'] + 1} iterations",
+            "episodes": result["episodes"],
+            "mean [95% interval]": ("{mean:,.2f}" + interval).format(**result),
+            **{f"{float(q):.0%} quantile": f"{x:,.2f}" for q, x in result["quantiles"].items()},
+            f"CVaR at {result['cvar_alpha']:g}": f"{result['cvar']:,.2f}",
+        }
+        if "objective_means" in result:
+            cells["mean of each objective"] = ", ".join(
+                f"{x:,.2f}" for x in result["objective_means"]
+            )
+        if found := result.get("calibration"):
+            cells |= {
+                "states calibrated": f"{found['states']:,}",
+                "in the 50% interval": f"{found['coverage_50']:.1%}",
+                "in the 90% interval": f"{found['coverage_90']:.1%}",
+                "CRPS": f"{found['crps']:.4g}",
+                "bias of the mean": f"{found['bias']:+.4g}",
+                "PIT histogram, %": " ".join(f"{100 * x:.0f}" for x in found["pit_histogram"]),
+            }
+        return cells
+
+    columns = list(map(column, results))
+    labels = dict.fromkeys(label for cells in columns for label in cells)
+    return text_table.render(
+        [[label, *(cells.get(label, "-") for cells in columns)] for label in labels]
+    )
+
+
+def plot_calibration(results: Sequence[dict[str, Any]], path: Path) -> None:
+    with style.applied():
+        columns = min(len(results), 4)
+        rows = math.ceil(len(results) / columns)
+        figure = Figure((max(5, 3 * columns), 0.6 + 2.4 * rows), layout="constrained")
+        colours = style.line_styles(dict.fromkeys(result["method"] for result in results))
+        top = max(max(result["calibration"]["pit_histogram"]) for result in results)
+        for index, result in enumerate(results, 1):
+            axes = figure.add_subplot(rows, columns, index)
+            shares = result["calibration"]["pit_histogram"]
+            edges = np.linspace(0, 1, len(shares) + 1)
+            axes.stairs(shares, edges, fill=True, color=colours[result["method"]]["color"])
+            axes.axhline(1 / len(shares), color="black", linestyle="--", linewidth=1)
+            axes.set(title=result["method"], ylim=(0, 1.05 * top))
+        figure.supxlabel("predicted cdf at the outcome", size=10)
+        figure.supylabel("share of states", size=10)
+        with files.output_file(path) as partial:
+            figure.savefig(partial, dpi=130)

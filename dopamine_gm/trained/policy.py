@@ -1,0 +1,139 @@
+"""A trained agent, loaded from its run folder without its replay. Nothing there is changed."""
+
+import os
+from collections.abc import Sequence
+
+import gin
+import numpy as np
+
+import dopamine_gm.plugin  # noqa: F401 (registers the agents)
+from dopamine_gm import risk as risks
+from dopamine_gm.agents import Actor
+from dopamine_gm.agents.state import WEIGHTS
+from dopamine_gm.config import loading, mistakes, statements, usage
+from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture
+from dopamine_gm.errors import ConfigError, check_choice
+from dopamine_gm.output import console
+from dopamine_gm.runs import checkpoints, user_modules
+from dopamine_gm.runs.folder import RunFolder
+from dopamine_gm.runs.history import History
+from dopamine_gm.training import factory
+from dopamine_gm.training.bindings import RunnerBindings
+
+
+@gin.configurable(module="dopamine_gm.plugin.policy", allowlist=["risk"])
+class Policy:
+    """Acts greedily on an environment's observations, stacking frames itself.
+
+    Attributes:
+        environment: a fresh copy of the run's, with the same preprocessing.
+        iteration: the one after which these weights were saved, from 0.
+        ranking: maps the actions' returns to their values. The gin binding `Policy.risk`
+            replaces the agent's own measure, for the bundled agents too.
+    """
+
+    def __init__(
+        self, risk: risks.RiskMeasure | None = None, stored_config: str | None = None
+    ) -> None:
+        if risk is not None:
+            risks.check("Policy.risk", risk)
+        self.settings = RunnerBindings.from_gin()
+        self.environment = factory.create_environment(self.settings)
+        if stored_config:
+            factory.keep_channel_order(stored_config, self.environment)
+        device = gin.get_bindings("ResumableRunner").get("device")
+        self.agent = factory.create_agent(self.environment, 0, False, device, for_acting=True)
+        self.info = self.agent.info
+        self.method = factory.method_name(self.agent)
+        self.ranking = self.agent.action_ranking(risk)
+        self.iteration = -1
+        self._actor = Actor(
+            self.environment.observation_shape,
+            self.environment.observation_dtype,
+            self.info.stack_size,
+            len(self.action_names),
+        )
+        self._predict = self.agent.predictor(self.ranking)
+        self._latest: tuple[Distribution, np.ndarray] | None = None
+
+    @property
+    def action_names(self) -> list[str]:
+        return self.environment.action_names
+
+    @property
+    def state(self) -> np.ndarray:
+        """The stacked observations that the last `act` saw, shape [*observation, stack]."""
+        return self._actor.states[0].copy()
+
+    def reset(self) -> None:
+        """Call at the start of each episode."""
+        self._actor.states.fill(0)
+        self._latest = None
+
+    def reseed(self, agent_seed: int, exploration_seed: int) -> None:
+        self.agent.reseed(agent_seed)
+        self._actor.reseed(exploration_seed)
+
+    def act(self, observation: np.ndarray, epsilon: float = 0.0) -> int:
+        """For the episode's next observation, the best action, or with `epsilon` a random one."""
+        shape = self.environment.observation_shape
+        if np.shape(observation) not in (shape, (*shape, 1)):
+            raise ConfigError(
+                f"An observation must have shape {shape}, as policy.environment gives them, "
+                f"not {np.shape(observation)}."
+            )
+        if not np.isfinite(observation).all():
+            raise ConfigError(f"An observation must be finite, not {observation}.")
+        # Also before a random action, whose predicted return calibration needs.
+        self._latest = self._predict(self._actor.see(np.asarray(observation)[None], [False]))
+        return int(
+            self._actor.choose(lambda _: self.action_values().argmax(0, keepdims=True), epsilon)[0]
+        )
+
+    def returns(self) -> Distribution:
+        """Each action's discounted return at the last `act`: batch shape [actions]."""
+        return self._prediction()[0]
+
+    def action_values(self) -> np.ndarray:
+        """The risk measure of each of `returns`."""
+        return self._prediction()[1]
+
+    def scalar(self, returns: Distribution) -> Distribution:
+        """Vector returns as their weighted sum; others as they are."""
+        if isinstance(returns, MultivariateGaussianMixture):
+            return returns.weighted_sum(self.info.preference)
+        return returns
+
+    def _prediction(self) -> tuple[Distribution, np.ndarray]:
+        if self._latest is None:
+            raise ConfigError("Call policy.act(observation) first.")
+        return self._latest
+
+
+def load(
+    run: str | os.PathLike[str], weights: str = "latest", gin_bindings: Sequence[str] = ()
+) -> Policy:
+    check_choice("weights", weights, ("latest", "best"))
+    folder = RunFolder(run)
+    prefix = checkpoints.BEST if weights == "best" else ""
+    checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn, (prefix + WEIGHTS,))
+    if checkpoint is None:
+        raise ConfigError(f"{folder.path} has no usable checkpoint. Restore one from a backup.")
+    config, overrides = checkpoint.manifest["config"], statements.Sources((), gin_bindings)
+    with checkpoint, loading.set_aside():
+        loading.parse([], [config, *loading.on_any_device(config), *gin_bindings])
+        with mistakes.located(overrides):
+            policy = Policy(stored_config=config)
+        if gin_bindings:
+            stored = statements.values(config)
+            console.warn_of_idle(mistakes.without_effect(overrides, usage.current(), stored))
+        policy.agent.restore(
+            lambda name, out=None: checkpoint.read(prefix + name, out), weights_only=True
+        )
+    modules = checkpoint.manifest.get("modules", {})
+    user_modules.warn_of_edits(modules, user_modules.fingerprints(), folder.path)
+    if not checkpoint.manifest.get("learned", True):
+        console.warn(f"{folder.path} has not left its warm-up, so these weights are untrained.")
+    history = History(**checkpoint.manifest["history"])
+    policy.iteration = history.best_iteration if prefix else len(history) - 1
+    return policy

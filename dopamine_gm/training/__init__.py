@@ -1,0 +1,1 @@
+"""Trains one run: builds its parts from gin, plays its phases, and stops cleanly."""
