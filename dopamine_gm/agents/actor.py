@@ -36,6 +36,9 @@ class Actor:
     def reseed(self, seed: int) -> None:
         self.rng = np.random.default_rng(seed)
 
+    def clear(self) -> None:
+        self._stack.clear()
+
     def see(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
         """Adds observations [N, *observation] to their episodes' stacks, and gives `states`."""
         if len(observations) != len(self.states):

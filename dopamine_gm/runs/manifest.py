@@ -30,9 +30,10 @@ class Cell:
     def own_bindings(self) -> list[str]:
         return [f"game = {self.game!r}", f"seed = {self.seed}"]
 
-    def command(self, base_dir: Path) -> list[str]:
+    def command(self, base_dir: Path, quietly: bool = False) -> list[str]:
+        launcher = ["dopamine_gm.quietly"] if quietly else []
         return [
-            *(sys.executable, "-m", "dopamine.discrete_domains.train"),
+            *(sys.executable, "-m", *launcher, "dopamine.discrete_domains.train"),
             f"--base_dir={base_dir / self.folder}",
             f"--gin_files={PLUGIN_FILE}",
             *(f"--gin_files={file}" for file in self.gin_files),

@@ -30,8 +30,7 @@ def start(cell: Cell, base_dir: Path, **popen: Any) -> subprocess.Popen[bytes]:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / EXIT_STATUS).unlink(missing_ok=True)
     with (folder / LOG).open("ab") as log:
-        python, *arguments = cell.command(base_dir)
-        command = [python, "-m", "dopamine_gm.quietly", *arguments[1:]]
+        command = cell.command(base_dir, quietly=True)
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **popen)
 
 

@@ -67,7 +67,7 @@ class Policy:
 
     def reset(self) -> None:
         """Call at the start of each episode."""
-        self._actor.states.fill(0)
+        self._actor.clear()
         self._latest = None
 
     def reseed(self, agent_seed: int, exploration_seed: int) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 
 import numpy as np
 import pytest
@@ -127,7 +126,7 @@ def test_channels_that_come_first_are_channels(agent, kernel, tmp_path):
 
 @pytest.mark.slow
 def test_a_released_run_on_such_a_task_keeps_its_network(tmp_path, capsys):
-    folder = shutil.copytree(runs.FIXTURES / "channels_first", tmp_path / "run")
+    folder = runs.released(tmp_path, "channels_first")
     assert dopamine_gm.load_policy(folder).act(np.zeros((3, 32, 32))) in (0, 1)
     for iterations in (3, 4):
         bindings = on("ChannelsFirst", *CONVOLUTION, f"Runner.num_iterations = {iterations}")

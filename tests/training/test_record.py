@@ -97,10 +97,10 @@ def test_an_edited_module_is_named(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(tmp_path)
     bindings = [*runs.TINY, "import edited_part"]
     for _ in range(2):
-        runs.run(tmp_path / "run", runs.LINEAR, bindings)
-    assert "changed since" not in capsys.readouterr().err
+        runs.run(tmp_path / "run", GM, bindings)
+    assert "Warning" not in capsys.readouterr().err
     (tmp_path / "edited_part.py").write_text("WIDTH = 2")
-    runs.run(tmp_path / "run", runs.LINEAR, bindings)
+    runs.run(tmp_path / "run", GM, bindings)
     dopamine_gm.load_policy(tmp_path / "run")
     assert capsys.readouterr().err.count("Warning: edited_part changed since") == 2
 

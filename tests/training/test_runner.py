@@ -278,7 +278,7 @@ def test_nothing_non_finite_is_checkpointed(agent, options, message, tmp_path):
 @pytest.mark.parametrize("agent", [*runs.AGENTS, "mo_gm_dqn"])
 def test_format_1_still_resumes(agent, tmp_path):
     """The fixtures were written by the first release. Never regenerate them."""
-    folder = shutil.copytree(runs.FIXTURES / agent, tmp_path / "run")
+    folder = runs.released(tmp_path, agent)
     stored = runs.outcome(folder)
     restored = runs.run(folder, folder / "config.gin").agent.state()
     with checkpoints.open_newest(folder / "checkpoints", print) as checkpoint:
