@@ -25,6 +25,7 @@ setup(
     install_requires=[
         "dopamine-rl==4.0.9",
         f"tensorflow{TENSORFLOW}",
+        "keras>=3.10,<4",
         f"jax{JAX}",
         "flax>=0.12,<0.13",
         "optax>=0.2,<0.3",

@@ -1,4 +1,4 @@
-"""Batches of return distributions: Gaussian mixtures, particles and multivariate mixtures.
+"""Batches of return distributions: Gaussian mixtures, particles, atoms and multivariate mixtures.
 
 Each takes tensors or NumPy arrays with any leading batch shape, keeps their dtype, and can be
 passed into and out of a `tf.function`.
@@ -285,6 +285,70 @@ class Particles(Univariate):
     def as_mixture(self) -> GaussianMixture:
         zeros = tf.zeros_like(self.values)
         return GaussianMixture._of([zeros + 1 / self.values.shape[-1], self.values, zeros])
+
+
+class Categorical(Univariate):
+    """Atoms at `values` with probabilities `weights`, each of shape [..., N]."""
+
+    EVENT_RANKS: ClassVar = {"weights": 1, "values": 1}
+
+    def __init__(self, weights: TensorLike, values: TensorLike) -> None:
+        self.weights, self.values = _as_tensors(weights, values)
+        shapes = self.weights.shape, self.values.shape
+        if not (_has_items(shapes[0]) and shapes[0].is_compatible_with(shapes[1])):
+            raise ConfigError(
+                "weights and values must share one shape [..., N] with N >= 1, "
+                f"but have shapes {shapes[0]} and {shapes[1]}."
+            )
+        _check_weights(weights)
+
+    def mean(self) -> tf.Tensor:
+        return tf.reduce_sum(self.weights * self.values, -1)
+
+    def variance(self) -> tf.Tensor:
+        return self.as_mixture().variance()
+
+    def cdf(self, x: TensorLike) -> tf.Tensor:
+        return self.as_mixture().cdf(x)
+
+    def shortfall(self, x: TensorLike) -> tf.Tensor:
+        return tf.reduce_sum(self.weights * tf.nn.relu(self._like(x)[..., None] - self.values), -1)
+
+    def quantile(self, alpha: float) -> tf.Tensor:
+        check_number("alpha", alpha, 0, 1)
+        is_below = self.values[..., None, :] <= self.values[..., :, None]
+        levels = tf.reduce_sum(self.weights[..., None, :] * tf.cast(is_below, self.dtype), -1)
+        highest = tf.reduce_max(self.values, -1, keepdims=True)
+        least = tf.reduce_min(tf.where(levels >= alpha, self.values, highest), -1)
+        return numerics.nan_where_nan(self.weights + self.values, least)
+
+    def affine(self, shift: TensorLike, scale: TensorLike) -> Self:
+        values = self._like(shift)[..., None] + self._like(scale)[..., None] * self.values
+        return self._of([self.weights + tf.zeros_like(values), values])
+
+    def spacing(self) -> tf.Tensor:
+        """The mean gap between neighbouring atoms, or 0 for a single one."""
+        span = tf.reduce_max(self.values, -1) - tf.reduce_min(self.values, -1)
+        return span / max(self.values.shape[-1] - 1, 1)
+
+    def project(self, low: float, high: float, count: int) -> Self:
+        """Onto `count` evenly spaced atoms (Bellemare et al. 2017, equation 7).
+
+        Each weight is shared between the two nearest, which keeps the mean inside the range.
+        """
+        places = (tf.clip_by_value(self.values, low, high) - low) * ((count - 1) / (high - low))
+        gaps = places[..., None, :] - tf.range(count, dtype=self.dtype)[:, None]
+        weights = tf.reduce_sum(self.weights[..., None, :] * tf.nn.relu(1 - tf.abs(gaps)), -1)
+        return self.on_grid(weights, low, high)
+
+    @classmethod
+    def on_grid(cls, weights: tf.Tensor, low: float, high: float) -> Self:
+        """With evenly spaced atoms from `low` to `high`."""
+        values = tf.constant(np.linspace(low, high, weights.shape[-1]), weights.dtype)
+        return cls._of([weights, values + tf.zeros_like(weights)])
+
+    def as_mixture(self) -> GaussianMixture:
+        return GaussianMixture._of([self.weights, self.values, tf.zeros_like(self.values)])
 
 
 class MultivariateGaussianMixture(Mixture):

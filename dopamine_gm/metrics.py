@@ -20,6 +20,7 @@ import tensorflow as tf
 
 from dopamine_gm import kernels, numerics, overrides, transport
 from dopamine_gm.distributions import (
+    Categorical,
     Distribution,
     Mixture,
     MultivariateGaussianMixture,
@@ -63,9 +64,10 @@ class Metric(abc.ABC):
     def check(self, p: Distribution, q: Distribution) -> None:
         for given in (p, q):
             if not isinstance(given, self.representations):
+                takes = " or ".join(kind.__name__ for kind in self.representations)
                 raise ConfigError(
                     f"The metric {type(self).__name__} has no meaning for {type(given).__name__}. "
-                    "It takes Gaussian mixtures; MMD takes particles too."
+                    f"It takes a {takes} distribution; MMD and Cramer take any."
                 )
         sizes = [getattr(given, "dimension", "scalar") for given in (p, q)]
         if sizes[0] != sizes[1]:
@@ -102,7 +104,7 @@ class _InnerProductMetric(Metric):
 class MMD(_InnerProductMetric):
     """MMD² = E k(X, X') + E k(Y, Y') - 2 E k(X, Y) (GM, Definition 10; MQ, equation 12).
 
-    It compares mixtures, particles, or one with the other. `unbiased`, for particles only,
+    It compares mixtures, particles and atoms, in any pairing. `unbiased`, for particles only,
     leaves out each particle's pairing with itself (Gretton et al. 2012, Lemma 6); that estimate
     can be negative.
     """
@@ -144,7 +146,8 @@ class MMD(_InnerProductMetric):
     def _product(self, p: Any, q: Any) -> tf.Tensor:
         if isinstance(p, Particles) and isinstance(q, Particles):
             return tf.reduce_mean(self.kernel(_gaps(p.values, q.values)), [-2, -1])
-        if isinstance(p, MultivariateGaussianMixture):
+        atoms = isinstance(p, Categorical) and isinstance(q, Categorical)
+        if atoms or isinstance(p, MultivariateGaussianMixture):
             return super()._product(p, q)
         return super()._product(p.as_mixture(), q.as_mixture())
 
@@ -152,6 +155,8 @@ class MMD(_InnerProductMetric):
         if isinstance(p, MultivariateGaussianMixture):
             gaps, first, second = _multivariate_pairs(p, q)
             return self.kernel.multivariate_expectation(gaps, first + second)
+        if isinstance(p, Categorical):
+            return self.kernel(_gaps(p.values, q.values))
         variances = tf.square(p.stddevs)[..., :, None] + tf.square(q.stddevs)[..., None, :]
         return self.kernel.expectation(_gaps(p.means, q.means), variances)
 

@@ -68,18 +68,25 @@ MOVED = {
 }
 _MOVED_WHOLE = ("plugin.environments", "experiments.readers")
 _PACKAGE = "dopamine_gm."
+# Modules from outside the package that a stored run may import.
+_MOVED_IN = {"benchmarks.quantile_huber": "losses"}
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Gives the very module that an old path became, so that classes and patches stay one."""
 
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        if name in _MOVED_IN:
+            return importlib.machinery.ModuleSpec(name, self)
         new = _new_name(name.removeprefix(_PACKAGE)) if name.startswith(_PACKAGE) else None
         return (
             None if new is None else importlib.machinery.ModuleSpec(name, self, is_package=not new)
         )
 
     def exec_module(self, module: ModuleType) -> None:
+        if moved := _MOVED_IN.get(module.__name__):
+            sys.modules[module.__name__] = importlib.import_module(_PACKAGE + moved)
+            return
         old = module.__name__.removeprefix(_PACKAGE)
         if new := _new_name(old):
             sys.modules[_PACKAGE + old] = module = importlib.import_module(_PACKAGE + new)

@@ -153,6 +153,36 @@ class SetsUpItsScreen(Plain):
         return self.screen + 20 * self.time
 
 
+class Corners(Plain):
+    """Four pictures in random order. Each pays 1 for the action that names its lit corner."""
+
+    observation_space = spaces.Box(0, 1, (6, 6), np.float32)
+    action_space = spaces.Discrete(4)
+
+    def observe(self):
+        self.corner = self.np_random.integers(4)
+        return np.kron(np.eye(4)[self.corner].reshape(2, 2), np.ones((3, 3))).astype(np.float32)
+
+    def step(self, action):
+        self.time += 1
+        reward = float(action == self.corner)
+        return self.observe(), reward, self.time == 4, False, {}
+
+
+class NoisyArms(Plain):
+    """After Sutton and Barto's Example 6.7: one free step, and then 16 arms that each pay N(0, 1)."""
+
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(16)
+
+    def observe(self):
+        return min(self.time, 1)
+
+    def step(self, action):
+        self.time += 1
+        return 1, self.np_random.normal() * (self.time == 2), self.time == 2, False, {}
+
+
 gym.register("Adapted-v0", entry_point=lambda: Adapter(OldGym()))
 for task in (Plain, *Plain.__subclasses__()):
     gym.register(f"{task.__name__}-v0", entry_point=task)

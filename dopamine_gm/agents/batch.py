@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+# The fields in which a forecast's longer transition differs from the batch's own.
+_LONGER = {name: f"longer_{name}" for name in ("rewards", "discounts", "next_states")}
+
 
 class Batch(NamedTuple):
     """B transitions. The Bellman target is rewards + discounts * (the return at next_states)."""
@@ -19,48 +22,74 @@ class Batch(NamedTuple):
     next_states: Any
 
 
+class Sample(NamedTuple):
+    """All that one update takes from the replay."""
+
+    batch: Batch
+    weights: Any  # [B]: importance weights, or None for a uniform sample
+    longer: Batch | None  # the same states and actions, over a forecast's horizon
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Where each field of a `Batch` lies in a buffer of bytes."""
+    """Where each field of a `Sample` lies in a buffer of bytes."""
 
     batch_size: int
     stack_size: int
     observation_shape: tuple[int, ...]
     observation_dtype: Any
     reward_shape: tuple[int, ...] = ()
+    weighted: bool = False
+    forecast_horizon: int = 0  # 0 for no forecast
 
     @functools.cached_property
-    def _fields(self) -> list[tuple[slice, np.dtype, tuple[int, ...]]]:
+    def _fields(self) -> dict[str, tuple[slice, np.dtype, tuple[int, ...]]]:
         states = (self.observation_dtype, (self.stack_size, *self.observation_shape))
         kinds = [(np.int32, ()), (np.float32, self.reward_shape), (np.float32, ()), states, states]
-        fields, start = [], 0
-        for dtype, shape in kinds:
+        named = dict(zip(Batch._fields, kinds, strict=True))
+        if self.forecast_horizon:
+            named |= {longer: named[name] for name, longer in _LONGER.items()}
+        if self.weighted:
+            named["weights"] = (np.float32, ())
+        fields, start = {}, 0
+        for name, (dtype, shape) in named.items():
             end = start + self.batch_size * math.prod(shape) * np.dtype(dtype).itemsize
-            fields.append((slice(start, end), np.dtype(dtype), (self.batch_size, *shape)))
+            fields[name] = (slice(start, end), np.dtype(dtype), (self.batch_size, *shape))
             start = end
         return fields
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
-        return self._fields[-1][0].stop
+        return max(span.stop for span, _, _ in self._fields.values())
 
     def view(self, packed: np.ndarray) -> Batch:
+        return self.view_all(packed).batch
+
+    def view_all(self, packed: np.ndarray) -> Sample:
         """NumPy views that read and write the buffer."""
-        return Batch._make(
-            packed[span].view(dtype).reshape(shape) for span, dtype, shape in self._fields
-        )
+        fields = self._fields.items()
+        return _sample({name: packed[at].view(t).reshape(shape) for name, (at, t, shape) in fields})
 
     def unpack(self, packed: tf.Tensor) -> Batch:
-        return Batch._make(
-            tf.reshape(tf.bitcast(tf.reshape(packed[span], [-1, dtype.itemsize]), dtype), shape)
-            if dtype.itemsize > 1
-            else tf.reshape(tf.bitcast(packed[span], dtype), shape)
-            for span, dtype, shape in self._fields
-        )
+        return _sample(self._tensors(packed)).batch
 
-    def for_networks(self, packed: tf.Tensor) -> Batch:
-        """As `unpack`, but with states of shape [B, *observation, stack]."""
-        batch = self.unpack(packed)
-        order = [0, *range(2, batch.states.shape.rank), 1]
-        states, next_states = (tf.transpose(x, order) for x in (batch.states, batch.next_states))
-        return batch._replace(states=states, next_states=next_states)
+    def for_networks(self, packed: tf.Tensor) -> Sample:
+        """Tensors, with states of shape [B, *observation, stack]."""
+        tensors = self._tensors(packed)
+        order = [0, *range(2, len(self.observation_shape) + 2), 1]
+        states = {name: tf.transpose(x, order) for name, x in tensors.items() if "states" in name}
+        return _sample(tensors | states)
+
+    def _tensors(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {
+            name: tf.reshape(tf.bitcast(tf.reshape(packed[at], [-1, dtype.itemsize]), dtype), shape)
+            if dtype.itemsize > 1
+            else tf.reshape(tf.bitcast(packed[at], dtype), shape)
+            for name, (at, dtype, shape) in self._fields.items()
+        }
+
+
+def _sample(fields: dict[str, Any]) -> Sample:
+    batch = Batch._make(fields[name] for name in Batch._fields)
+    longer = {name: fields[stored] for name, stored in _LONGER.items() if stored in fields}
+    return Sample(batch, fields.get("weights"), batch._replace(**longer) if longer else None)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.agents.interface import Predictor
+from dopamine_gm.agents.interface import Assessment, Predictor
 
 
 def trace(function: Callable, spec: tf.TensorSpec, jit_compile: bool) -> Any:
@@ -48,12 +48,12 @@ class Function:
             return call(traced, array)
 
 
-def predictor(returns_of: Callable, ranking: Callable, device: str) -> Predictor:
+def predictor(assess: Assessment, device: str) -> Predictor:
     """One compiled call for some returns and their values."""
 
     def predict(inputs: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        returns = returns_of(inputs)
-        return returns[0], ranking(returns)[0]
+        returns, values = assess(inputs)
+        return returns[0], values[0]
 
     function = Function(predict, device)
 

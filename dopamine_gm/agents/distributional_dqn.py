@@ -7,19 +7,25 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import gin
+import keras
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import metrics
+from dopamine_gm import losses, metrics  # noqa: F401 (for gin)
 from dopamine_gm import risk as risks
 from dopamine_gm.agents import compiled, devices, interface, naming, targets, update_rules
 from dopamine_gm.agents.actor import Actor
 from dopamine_gm.agents.batch import Layout
+from dopamine_gm.agents.forecast import Forecast
 from dopamine_gm.agents.heads import Head
-from dopamine_gm.agents.interface import AgentInfo, Outcomes, Predictor
-from dopamine_gm.agents.learner import Learner, Objective
+from dopamine_gm.agents.impala import Impala  # noqa: F401 (for gin)
+from dopamine_gm.agents.interface import AgentInfo, Assessment, Outcomes, Predictor
+from dopamine_gm.agents.keras_network import KerasNetwork
+from dopamine_gm.agents.learner import Learner
 from dopamine_gm.agents.networks import BaseNetwork, Network
+from dopamine_gm.agents.objective import Objective
 from dopamine_gm.agents.optimizer import Adam, Optimizer
+from dopamine_gm.agents.prioritized_replay import PrioritizedReplay
 from dopamine_gm.agents.registry import Request
 from dopamine_gm.agents.replay import Replay
 from dopamine_gm.agents.schedule import check_schedule, diverged, linearly_decaying_epsilon
@@ -37,6 +43,11 @@ from dopamine_gm.machine import memory
 
 # The host waits for the device to ask whether learning has diverged, so it asks this seldom.
 _STEPS_BETWEEN_CHECKS = 500
+_REPLAYS = {"uniform": Replay, "prioritized": PrioritizedReplay}
+_NOT_THE_RETURN = (
+    "Munchausen's distributions include its log-policy terms, so they are not those of the return. "
+    "For those, train with the agent's forecast = @Forecast()."
+)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -47,8 +58,10 @@ class DistributionalDQN(interface.Agent):
         metric: the distance from prediction to target that training minimises.
         risk: ranks actions, both when acting and in the Bellman target.
         target: what a prediction is trained towards; see `targets`.
-        network: called with the states' shape, the head's first bias [actions, size] and a
-            generator, it gives a `BaseNetwork`. None builds `torso`.
+        forecast: adds a second head, which `returns` then gives.
+        representation: a head in place of the agent's own, such as `CategoricalHead`.
+        network: gives a new Keras model, from states to features. None builds `torso`.
+        replay_scheme: 'uniform' or 'prioritized'.
         create_replay: called with the arguments of `Replay`, it gives an object like one.
         gradient_clip: the largest global norm of the gradient, or None.
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
@@ -68,8 +81,11 @@ class DistributionalDQN(interface.Agent):
     metric: metrics.Metric = dataclasses.field(default_factory=metrics.MMD)
     risk: risks.RiskMeasure = dataclasses.field(default_factory=risks.Mean)
     target: targets.Target = dataclasses.field(default_factory=targets.Greedy)
-    network: Callable[[Sequence[int], np.ndarray, np.random.Generator], BaseNetwork] | None = None
-    create_replay: Callable[[Layout, int, int, float], Replay] = Replay
+    forecast: Forecast | None = None
+    representation: Head | None = None
+    network: Callable[[], keras.Layer] | None = None
+    replay_scheme: str = "uniform"
+    create_replay: Callable[[Layout, int, int, float], Replay] | None = None
     gamma: float = 0.99
     update_horizon: int = 1
     batch_size: int = 32
@@ -119,6 +135,8 @@ class DistributionalDQN(interface.Agent):
             tuple(self.observation_shape),
             self.observation_dtype,
             self.reward_shape,
+            weighted=self.replay_scheme == "prioritized",
+            forecast_horizon=self.forecast.horizon if self.forecast else 0,
         )
         with tf.device(self._device):
             self.learner = self._build_learner()
@@ -144,7 +162,7 @@ class DistributionalDQN(interface.Agent):
     @property
     def head_size(self) -> int:
         """The network's outputs for each action."""
-        return self.head().size
+        return self.learner.objective.head.size
 
     @property
     def device(self) -> str:
@@ -158,6 +176,11 @@ class DistributionalDQN(interface.Agent):
     @property
     def info(self) -> AgentInfo:
         objective = self.learner.objective
+        parts = naming.of_parts(
+            *(self.metric, self.risk, objective.update_rule, self.representation),
+            *(self.target, self.forecast, self.network, self.create_replay),
+        )
+        is_shaped = isinstance(self.target, targets.Munchausen) and not self.forecast
         return AgentInfo(
             head_size=self.head_size,
             gamma=self.gamma,
@@ -165,23 +188,24 @@ class DistributionalDQN(interface.Agent):
             epsilon_eval=self.epsilon_eval,
             warm_up=self.min_replay_history,
             replay_bytes=self.replay_bytes,
-            parts=naming.of_parts(
-                self.metric, self.risk, objective.update_rule, self.target, self.network
-            ),
+            parts=parts + self.torso.option_names() + ("Prioritized",) * self._layout.weighted,
             device=self.device,
             device_setting=self.tf_device and f"tf_device is {self.tf_device!r}",
             library="TensorFlow",
+            caveat=_NOT_THE_RETURN if is_shaped else None,
+            support=objective.head.support,
+            support_settings="CategoricalHead.vmin and vmax",
         )
 
     @functools.cached_property
     def replay(self) -> Replay:
-        return self.create_replay(
-            self._layout, self.replay_capacity, self.update_horizon, self.gamma
-        )
+        create = self.create_replay or _REPLAYS[self.replay_scheme]
+        return create(self._layout, self.replay_capacity, self.update_horizon, self.gamma)
 
     @property
     def replay_bytes(self) -> int:
-        return Replay.nbytes(self._layout, self.replay_capacity)
+        nbytes = getattr(self.create_replay, "nbytes", _REPLAYS[self.replay_scheme].nbytes)
+        return nbytes(self._layout, self.replay_capacity)
 
     @property
     def has_learned(self) -> bool:
@@ -197,13 +221,19 @@ class DistributionalDQN(interface.Agent):
 
     def returns(self, states: Any) -> Distribution:
         with tf.device(self._device):
-            return self.learner.objective.head(self.learner.online(states))
+            return self.learner.objective.forecast(self.learner.online(states))
 
     def action_ranking(self, measure: risks.RiskMeasure | None = None) -> risks.RiskMeasure:
         return measure or self.risk
 
-    def predictor(self, ranking: risks.RiskMeasure) -> Predictor:
-        return compiled.predictor(self.returns, ranking, self._device)
+    def predictor(self, measure: risks.RiskMeasure | None = None) -> Predictor:
+        return compiled.predictor(self.assessment(measure)[0], self._device)
+
+    def assessment(
+        self, measure: risks.RiskMeasure | None = None
+    ) -> tuple[Assessment, list[tf.Variable]]:
+        assess, variables = super().assessment(measure)
+        return assess if measure else self._assess, variables
 
     def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]:
         return self.returns, list(self.learner.online.weights.values())
@@ -235,6 +265,9 @@ class DistributionalDQN(interface.Agent):
         if step % self.update_period == 0:
             batch = self.replay.sample(self._actor.rng)
             self.learner.update(batch)
+            if isinstance(self.replay, PrioritizedReplay) and self.replay.wants_priorities:
+                self.check_finite()
+                self.replay.set_priorities(self.learner.distances())
             # Each is true for one update in its period, whether or not the two periods divide.
             if step % _STEPS_BETWEEN_CHECKS < self.update_period:
                 self.check_finite()
@@ -253,6 +286,7 @@ class DistributionalDQN(interface.Agent):
     def state(self) -> Arrays:
         self.check_finite()
         arrays = {name: variable.numpy() for name, variable in self.learner.variables.items()}
+        arrays |= self.learner.online.fingerprint()
         return arrays | self.replay.state() | {"training_steps": np.array(self.training_steps)}
 
     def restore(self, read: Reader, weights_only: bool = False) -> None:
@@ -261,6 +295,7 @@ class DistributionalDQN(interface.Agent):
                 variable.assign(
                     read(name, out=np.empty(variable.shape, variable.dtype.as_numpy_dtype))
                 )
+        self.learner.online.check_fingerprint(read)
         if not weights_only:
             self.replay.restore(read)
             self.training_steps = int(read("training_steps"))
@@ -275,8 +310,12 @@ class DistributionalDQN(interface.Agent):
             self.epsilon_train,
         )
 
+    def _assess(self, states: tf.Tensor) -> tuple[Distribution, tf.Tensor]:
+        objective, outputs = self.learner.objective, self.learner.online(states)
+        return objective.forecast(outputs), objective.risk(objective.control(outputs))
+
     def _best_actions(self, states: tf.Tensor) -> tf.Tensor:
-        values = self.learner.objective.risk(self.returns(states))
+        _, values = self._assess(states)
         # After a divergence that has not been noticed yet, the argmax of NaNs may be anything.
         return tf.clip_by_value(tf.argmax(values, -1), 0, self.num_actions - 1)
 
@@ -291,36 +330,66 @@ class DistributionalDQN(interface.Agent):
 
     def _build_learner(self) -> Learner:
         objective = Objective(
-            self.head(), self.metric, self.action_ranking(), self._update_rule(), self.target
+            self.representation or self.head(),
+            self.metric,
+            self.action_ranking(),
+            self._update_rule(),
+            self.target,
+            # The Cramér distance is for scalar returns.
+            yardstick=self.metric if self.reward_shape else metrics.Cramer(),
         )
         bias = np.tile(objective.head.initial_bias(), (self.num_actions, 1))
-        build = self.network or functools.partial(
-            Network, self.torso, precision=self.precision, jit_hidden=self.jit_hidden
-        )
-        state_shape = (*self.observation_shape, self.stack_size)
-        online, frozen = (
-            build(state_shape, bias, np.random.default_rng(self.seed)) for _ in range(2)
-        )
+        online, frozen = self._build_network(bias), self._build_network(bias)
         objective.check(self._layout, self.num_actions)
         jit_compile = self.jit_compile
         if jit_compile is None:
             jit_compile = self.metric.compilable and online.prefers_one_program(self._device)
-        optimizer = Optimizer(self.optimizer, online.trainable, self.gradient_clip)
+        optimizer = Optimizer(
+            self.optimizer, online.trainable, self.gradient_clip, online.last.forecast_weights
+        )
         return Learner(
             online, frozen, objective, optimizer, self._layout, self._device, jit_compile
         )
 
+    def _build_network(self, bias: np.ndarray) -> BaseNetwork:
+        shape, rng = (*self.observation_shape, self.stack_size), np.random.default_rng(self.seed)
+        forecast = self.forecast is not None
+        if self.network:
+            return KerasNetwork(self.network, self.torso, shape, bias, rng, forecast)
+        return Network(self.torso, shape, bias, rng, self.precision, self.jit_hidden, forecast)
+
+    def _check_network(self, name: str) -> None:
+        if isinstance(self.network, keras.Layer) or not callable(self.network):
+            raise ConfigError(
+                f"{name}.network must make a Keras model, as two are needed. Give a class or a "
+                "function, such as @Impala, without parentheses."
+            )
+        for setting, is_set in {
+            f"{name}.precision": self.precision != "float32",
+            "Torso.padding": self.torso.padding != "same",
+            "Torso.layer_norm": self.torso.layer_norm,
+        }.items():
+            if is_set:
+                raise ConfigError(f"{setting} applies only to the default network. Unset it.")
+
     def _check(self) -> None:
         name = type(self).__name__
-        check_schedule(name, self, self.observation_shape)
+        if self.forecast is not None:
+            check_instance(f"{name}.forecast", self.forecast, Forecast, "Forecast")
+        if self.representation is not None:
+            check_instance(f"{name}.representation", self.representation, Head, "CategoricalHead")
+        check_schedule(name, self, self.observation_shape, getattr(self.forecast, "horizon", 0))
+        check_choice(f"{name}.replay_scheme", self.replay_scheme, _REPLAYS)
+        if self.create_replay and self.replay_scheme != "uniform":
+            raise ConfigError(f"{name}.create_replay and replay_scheme are both set. Unset one.")
         check_instance(f"{name}.metric", self.metric, metrics.Metric, "MMD")
         risks.check(f"{name}.risk", self.risk)
         check_instance(f"{name}.target", self.target, Callable, "Greedy")  # type: ignore[arg-type]
         check_instance(f"{name}.torso", self.torso, Torso, "Torso")
         check_instance(f"{name}.optimizer", self.optimizer, Adam, "Adam")
         check_choice(f"{name}.precision", self.precision, ("float32", "bfloat16"))
-        if self.network and self.precision != "float32":
-            raise ConfigError(f"{name}.precision applies only to the default network. Unset it.")
+        if self.network is not None:
+            self._check_network(name)
         check_integer(f"{name}.seed", self.seed, 0)
         if self.gradient_clip is not None:
             check_number(f"{name}.gradient_clip", self.gradient_clip)

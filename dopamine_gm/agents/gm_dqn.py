@@ -102,6 +102,8 @@ class MOGMDQNAgent(_MixtureAgent):
     def _check(self) -> None:
         super()._check()
         check_integer("The number of objectives", self.num_objectives, 1, MAX_OBJECTIVES)
+        if self.representation is not None:
+            raise ConfigError("MOGMDQNAgent.representation is for scalar returns. Unset it.")
         if self.preference is None:
             return
         if np.shape(self.preference) != (self.num_objectives,):

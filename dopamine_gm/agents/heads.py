@@ -2,16 +2,24 @@
 
 import abc
 import dataclasses
+import math
+from typing import Any
 
+import gin
 import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.distributions import (
+    Categorical,
     Distribution,
     GaussianMixture,
     MultivariateGaussianMixture,
     Particles,
 )
+from dopamine_gm.errors import check_integer, check_number
+
+# The losses are quadratic in this.
+MAX_ATOMS = 2048
 
 
 class Head(abc.ABC):
@@ -26,6 +34,15 @@ class Head(abc.ABC):
     def size(self) -> int:
         return len(self.initial_bias())
 
+    @property
+    def support(self) -> tuple[float, float] | None:
+        """The least and the greatest return that it can give, if there are any."""
+        return None
+
+    def project(self, target: Any) -> Distribution:
+        """The form of a target that it is trained towards."""
+        return target
+
 
 @dataclasses.dataclass
 class ParticleHead(Head):
@@ -36,6 +53,34 @@ class ParticleHead(Head):
 
     def __call__(self, outputs: tf.Tensor) -> Particles:
         return Particles(outputs)
+
+
+@gin.configurable
+@dataclasses.dataclass
+class CategoricalHead(Head):
+    """C51's: the logits of `num_atoms` fixed returns, evenly spaced from `vmin` to `vmax`."""
+
+    num_atoms: int = 51
+    vmin: float = -10.0
+    vmax: float = 10.0
+
+    def __post_init__(self) -> None:
+        check_integer("CategoricalHead.num_atoms", self.num_atoms, 2, MAX_ATOMS)
+        check_number("CategoricalHead.vmin", self.vmin, -math.inf)
+        check_number("CategoricalHead.vmax", self.vmax, self.vmin)
+
+    def initial_bias(self) -> np.ndarray:
+        return np.zeros(self.num_atoms)
+
+    def __call__(self, outputs: tf.Tensor) -> Categorical:
+        return Categorical.on_grid(tf.nn.softmax(outputs), self.vmin, self.vmax)
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.vmin, self.vmax
+
+    def project(self, target: Categorical) -> Categorical:
+        return target.project(self.vmin, self.vmax, self.num_atoms)
 
 
 @dataclasses.dataclass

@@ -9,12 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm import risk
-from dopamine_gm.agents.state import Arrays, Reader, reader_of
+from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader, reader_of
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 
 # From one state [1, *observation, stack] to the actions' returns and values, each of batch [A].
 Predictor = Callable[[np.ndarray], tuple[Distribution, np.ndarray]]
+# The same in TensorFlow's ops, from states [B, *observation, stack] to batch [B, A].
+Assessment = Callable[[tf.Tensor], tuple[Distribution, tf.Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,10 @@ class AgentInfo:
         device: such as 'CPU:0' or 'GPU:0 (NVIDIA H100)'.
         device_setting: an argument of its own that chose the device, if one did.
         library: 'TensorFlow' or 'JAX', or None for an agent that never uses a GPU.
+        title: replaces its registered title, as 'C51' does Rainbow's.
+        caveat: why `returns` is not the distribution of the return, if it is not.
+        support: the least and the greatest return that it can represent, if there are any.
+        support_settings: the bindings that would widen that.
     """
 
     head_size: int
@@ -48,6 +54,10 @@ class AgentInfo:
     device: str = "CPU:0"
     device_setting: str | None = None
     library: str | None = None
+    title: str | None = None
+    caveat: str | None = None
+    support: tuple[float, float] | None = None
+    support_settings: str = ""
 
 
 class Outcomes(NamedTuple):
@@ -117,8 +127,12 @@ class Agent(abc.ABC):
         """What picks an action from `returns`, under the agent's risk measure or another."""
         return measure or risk.Mean()
 
-    def predictor(self, ranking: risk.RiskMeasure) -> Predictor:
-        """`returns` and their ranking in one call, which an agent may compile."""
+    def predictor(self, measure: risk.RiskMeasure | None = None) -> Predictor:
+        """`returns` and the values that choose an action, in one call that an agent may compile.
+
+        Given a `measure`, the values are that measure of the returns, and not the agent's own.
+        """
+        ranking = self.action_ranking(measure)
 
         def predict(states: np.ndarray) -> tuple[Distribution, np.ndarray]:
             returns = self.returns(states)
@@ -129,6 +143,13 @@ class Agent(abc.ABC):
     def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]:
         """For an export: `returns` in TensorFlow's ops, and the variables that they read."""
         raise ConfigError(f"{type(self).__name__} cannot be exported: it has no as_tensorflow.")
+
+    def assessment(
+        self, measure: risk.RiskMeasure | None = None
+    ) -> tuple[Assessment, list[tf.Variable]]:
+        """For an export: what `predictor` gives but for a batch, and the variables it reads."""
+        returns_of, variables = self.as_tensorflow()
+        return ranked(returns_of, self.action_ranking(measure)), variables
 
     # Dopamine's interface, for one environment.
 
@@ -153,14 +174,34 @@ class Agent(abc.ABC):
         return self.state()
 
     def unbundle(self, checkpoint_dir: str, iteration_number: int, bundle: Arrays | None) -> bool:
-        if bundle is not None:
-            self.restore(reader_of(bundle))
-        return bundle is not None
+        if bundle is None:
+            return False
+        if _weight_shapes(bundle) != _weight_shapes(self.state()):
+            raise ConfigError(
+                f"The weights in {checkpoint_dir} are another network's. Put the run's settings "
+                "back, or use another base_dir."
+            )
+        self.restore(reader_of(bundle))
+        return True
 
     def _next_action(self, observation: np.ndarray, starts: bool) -> int:
         if not self.eval_mode:
             self.learn()
         return int(self.act(np.asarray(observation)[None], [starts])[0])
+
+
+def ranked(
+    returns_of: Callable[[tf.Tensor], Distribution], ranking: risk.RiskMeasure
+) -> Assessment:
+    def assess(states: tf.Tensor) -> tuple[Distribution, tf.Tensor]:
+        returns = returns_of(states)
+        return returns, ranking(returns)
+
+    return assess
+
+
+def _weight_shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items() if name.startswith(WEIGHTS)}
 
 
 def require_one_environment(count: int) -> None:

@@ -1,6 +1,5 @@
-"""The one learner. `Objective` is the loss, and `Learner` takes compiled steps on it."""
+"""The one learner: compiled steps on an `Objective`."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -8,51 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.agents import compiled
-from dopamine_gm.agents.batch import Batch, Layout
-from dopamine_gm.agents.heads import Head
-from dopamine_gm.agents.networks import BaseNetwork, Forward
+from dopamine_gm.agents.batch import Layout
+from dopamine_gm.agents.networks import BaseNetwork
+from dopamine_gm.agents.objective import Objective
 from dopamine_gm.agents.optimizer import Optimizer
-from dopamine_gm.agents.targets import Greedy, Returns, Target
-from dopamine_gm.agents.update_rules import UpdateRule
-from dopamine_gm.distributions import Distribution
-from dopamine_gm.metrics import Metric
-from dopamine_gm.risk import RiskMeasure
-
-
-@dataclasses.dataclass
-class Objective:
-    """What is minimised, as a function of the online network and its frozen copy."""
-
-    head: Head
-    metric: Metric
-    risk: RiskMeasure
-    update_rule: UpdateRule
-    target: Target = dataclasses.field(default_factory=Greedy)
-
-    def loss(self, online: Forward, frozen: Forward, batch: Batch) -> tf.Tensor:
-        """A scalar with the gradient of the batch's mean distance, though not its value."""
-        prediction, target = self.prediction_and_target(online, frozen, batch)
-        return tf.reduce_mean(self.metric.surrogate(prediction, target))
-
-    def prediction_and_target(
-        self, online: Forward, frozen: Forward, batch: Batch
-    ) -> tuple[Distribution, Distribution]:
-        bellman = self.target(self._returns(online), self._returns(frozen), self.risk, batch)
-        prediction = self.head(online(batch.states, training=True)).select(batch.actions)
-        return prediction, self.update_rule(prediction, bellman).map(tf.stop_gradient)
-
-    def check(self, layout: Layout, num_actions: int) -> None:
-        """Refuses parts that have no meaning together, by trying them on one blank transition."""
-        one = dataclasses.replace(layout, batch_size=1)
-        outputs = tf.constant(np.tile(self.head.initial_bias(), (1, num_actions, 1)), tf.float32)
-
-        def untrained(states: tf.Tensor, training: bool = False) -> tf.Tensor:
-            return outputs
-
-        self.loss(untrained, untrained, one.for_networks(tf.zeros(one.size, tf.uint8)))
-
-    def _returns(self, network: Forward) -> Returns:
-        return lambda states, training=False: self.head(network(states, training))
+from dopamine_gm.agents.prioritized_replay import UPDATES_BETWEEN_PRIORITIES
 
 
 class Learner:
@@ -80,6 +39,7 @@ class Learner:
         # Kept on the device, so that no update makes the host wait.
         self._diverged_at = tf.Variable(0, dtype=tf.int64)
         self._gradient_norm = tf.Variable(0.0)
+        self._distances = tf.Variable(tf.zeros([UPDATES_BETWEEN_PRIORITIES, layout.batch_size]))
         self._compiled_update = compiled.Function(self._update, device, jit_compile)
         self._compiled_measure = compiled.Function(self._measure, device, jit_compile=False)
         self.sync_target()
@@ -90,6 +50,7 @@ class Learner:
             "online": self.online.weights,
             "target": self.target.weights,
             "adam": self.optimizer.variables,
+            "priorities": {"distances": self._distances} if self._layout.weighted else {},
         }
         return {
             f"{group}/{name}": variable
@@ -116,17 +77,23 @@ class Learner:
         """The number of the first update whose loss or gradient was not finite, or 0."""
         return int(self._diverged_at.numpy())
 
+    def distances(self) -> np.ndarray:
+        """Of the latest weighted updates, oldest first: shape [UPDATES_BETWEEN_PRIORITIES, B]."""
+        return self._distances.numpy()
+
     def sync_target(self) -> None:
         for name, weight in self.online.weights.items():
             self.target.weights[name].assign(weight)
 
     def _update(self, packed: tf.Tensor) -> None:
         compile_parts = not self.jit_compile and self.objective.metric.compilable
-        batch = compiled.part(self._layout.for_networks, compile_parts)(packed)
-        loss = functools.partial(self.objective.loss, batch=batch)
-        value, gradients = self.online.gradients(loss, self.target, compile_parts)
+        sample = compiled.part(self._layout.for_networks, compile_parts)(packed)
+        loss = functools.partial(self.objective.loss, sample=sample)
+        (value, distances), gradients = self.online.gradients(loss, self.target, compile_parts)
         norm = self.optimizer.apply(gradients)
 
+        if distances is not None:
+            self._distances.assign(tf.concat([self._distances[1:], distances[None]], 0))
         self._gradient_norm.assign(norm)
         first = ~tf.math.is_finite(value + norm) & tf.equal(self._diverged_at, 0)
         self._diverged_at.assign(tf.where(first, self.optimizer.steps, self._diverged_at))
@@ -135,11 +102,14 @@ class Learner:
         def online(states: tf.Tensor, training: bool = False) -> tf.Tensor:
             return self.online(states)  # A measurement must not move any state of the network.
 
-        batch = self._layout.for_networks(packed)
-        prediction, target = self.objective.prediction_and_target(online, self.target, batch)
-        return {
-            "Loss": tf.reduce_mean(self.objective.metric(prediction, target)),
+        sample = self._layout.for_networks(packed)
+        control, forecast = self.objective.pairs(online, self.target, sample)
+        figures = {
+            "Loss": self.objective.metric(*control),
             "GradientNorm": self._gradient_norm.read_value(),
-            "QValue": tf.reduce_mean(prediction.mean()),
-            "Spread": tf.reduce_mean(prediction.stddev()),
+            "QValue": control.prediction.mean(),
+            "Spread": control.prediction.stddev(),
         }
+        if forecast:
+            figures["ForecastLoss"] = self.objective.yardstick(*forecast)
+        return {name: tf.reduce_mean(figure) for name, figure in figures.items()}

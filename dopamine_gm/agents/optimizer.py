@@ -1,7 +1,7 @@
 """Adam with global-norm clipping, in one pass over each weight."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import gin
 import tensorflow as tf
@@ -32,12 +32,19 @@ class Adam:
 
 
 class Optimizer:
-    """Adam's state for some weights."""
+    """Adam's state for some weights. Those named in `apart` are clipped by their own norm."""
 
-    def __init__(self, adam: Adam, weights: dict[str, tf.Variable], clip: float | None) -> None:
+    def __init__(
+        self,
+        adam: Adam,
+        weights: dict[str, tf.Variable],
+        clip: float | None,
+        apart: Collection[str] = (),
+    ) -> None:
         self._adam = adam
         self._weights = weights
         self._clip = clip
+        self._apart = apart
         self.steps = tf.Variable(0, dtype=tf.int64)
         self.variables = {"steps": self.steps} | {
             f"{moment}/{name}": tf.Variable(tf.zeros_like(weight))
@@ -48,16 +55,14 @@ class Optimizer:
     def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
         """Takes one step, and returns the gradients' global norm before clipping."""
         adam = self._adam
-        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients]))
-        if self._clip is not None:
-            gradients = tf.cond(
-                norm > self._clip,
-                lambda: [gradient * (self._clip / norm) for gradient in gradients],
-                lambda: list(gradients),
-            )
+        named = dict(zip(self._weights, gradients, strict=True))
+        apart = {name: named.pop(name) for name in self._apart}
+        clipped, norm = self._clipped(named)
+        if apart:
+            clipped |= self._clipped(apart)[0]
         steps = tf.cast(self.steps.assign_add(1), tf.float64)
         powers = [tf.constant(beta, tf.float64) ** steps for beta in (adam.beta1, adam.beta2)]
-        for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
+        for name, weight in self._weights.items():
             tf.raw_ops.ResourceApplyAdam(
                 var=weight.handle,
                 m=self.variables[f"m/{name}"].handle,
@@ -68,6 +73,17 @@ class Optimizer:
                 beta1=adam.beta1,
                 beta2=adam.beta2,
                 epsilon=tf.cast(adam.epsilon * tf.sqrt(1 - powers[1]), tf.float32),
-                grad=gradient,
+                grad=clipped[name],
             )
         return norm
+
+    def _clipped(self, gradients: dict[str, tf.Tensor]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(each) for each in gradients.values()]))
+        if self._clip is None:
+            return gradients, norm
+        clipped = tf.cond(
+            norm > self._clip,
+            lambda: {name: each * (self._clip / norm) for name, each in gradients.items()},
+            lambda: gradients,
+        )
+        return clipped, norm

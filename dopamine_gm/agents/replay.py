@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dopamine_gm.agents.batch import Layout
+from dopamine_gm.agents.batch import Batch, Layout
 from dopamine_gm.agents.state import Arrays, Reader
 
 # What a slot holds: a step, a step that really ended its episode, or only the observation at
@@ -22,7 +22,8 @@ class Replay:
         self.capacity = capacity
         self.add_count = 0
         self._horizon = update_horizon
-        self._discounts = gamma ** np.arange(update_horizon + 1)
+        self._reach = max(update_horizon, layout.forecast_horizon)
+        self._discounts = gamma ** np.arange(self._reach + 1)
         self._ages = np.arange(layout.stack_size)[::-1]
         self._depth = 0
         # The frame past the ring stays 0, and is the padding.
@@ -50,32 +51,21 @@ class Replay:
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """A packed batch of transitions, drawn uniformly with replacement."""
-        # Once the ring wraps, the oldest slots have lost part of their stacks.
-        overwritten = self.add_count - self.capacity
-        low = overwritten + self.layout.stack_size - 1 if overwritten > 0 else 0
-        high = self.add_count - self._horizon
+        low, high = self._usable()
         steps = rng.integers(low, high, self.layout.batch_size)
-        while (cut := self._kinds[steps % self.capacity] == _CUT).any():
+        while (cut := self._is_cut(steps)).any():
             steps[cut] = rng.integers(low, high, cut.sum())
         return self.gather(steps)
 
     def gather(self, steps: np.ndarray) -> np.ndarray:
         """The packed batch that starts at these slots, counted from the first ever added."""
-        window = (steps[:, None] + np.arange(self._horizon)) % self.capacity
-        kinds = self._kinds[window]
-        ends = kinds != _STEP
-        counted = (ends.cumsum(1) == ends) & (kinds != _CUT)
-        lengths = counted.sum(1)
-        terminal = (counted & ends).any(1)
-
         packed = np.empty(self.layout.size, np.uint8)
-        batch = self.layout.view(packed)
-        batch.actions[:] = self._actions[window[:, 0]]
-        weights = counted * self._discounts[:-1]
-        batch.rewards[:] = np.einsum("bn,bn...->b...", weights, self._rewards[window])
-        batch.discounts[:] = self._discounts[lengths] * ~terminal
+        batch, _, longer = self.layout.view_all(packed)
+        batch.actions[:] = self._actions[steps % self.capacity]
         self._stack(steps, batch.states)
-        self._stack(steps + lengths, batch.next_states)
+        self._follow(steps, self._horizon, batch)
+        if longer:
+            self._follow(steps, self.layout.forecast_horizon, longer)
         return packed
 
     def state(self) -> Arrays:
@@ -97,6 +87,29 @@ class Replay:
             "replay/kinds": self._kinds,
             "replay/depths": self._depths,
         }
+
+    def _usable(self) -> tuple[int, int]:
+        """The first step that can be drawn, and the one after the last."""
+        # Once the ring wraps, the oldest slots have lost part of their stacks.
+        overwritten = self.add_count - self.capacity
+        low = overwritten + self.layout.stack_size - 1 if overwritten > 0 else 0
+        return low, self.add_count - self._reach
+
+    def _is_cut(self, steps: np.ndarray) -> np.ndarray:
+        return self._kinds[steps % self.capacity] == _CUT
+
+    def _follow(self, steps: np.ndarray, horizon: int, out: Batch) -> None:
+        """Fills in the rewards, discounts and next states of up to `horizon` steps."""
+        window = (steps[:, None] + np.arange(horizon)) % self.capacity
+        kinds = self._kinds[window]
+        ends = kinds != _STEP
+        counted = (ends.cumsum(1) == ends) & (kinds != _CUT)
+        lengths = counted.sum(1)
+        terminal = (counted & ends).any(1)
+        weights = counted * self._discounts[:horizon]
+        out.rewards[:] = np.einsum("bn,bn...->b...", weights, self._rewards[window])
+        out.discounts[:] = self._discounts[lengths] * ~terminal
+        self._stack(steps + lengths, out.next_states)
 
     def _write(
         self, observation: np.ndarray, action: int, reward: float | np.ndarray, kind: int

@@ -1,4 +1,4 @@
-"""When an agent explores and learns, and the checks on that which hold for all four agents."""
+"""When an agent explores and learns, and the checks on that which hold for every agent."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,9 @@ def linearly_decaying_epsilon(
     return epsilon + (1 - epsilon) * min(max(share_left, 0.0), 1.0)
 
 
-def check_schedule(name: str, settings: Any, observation_shape: Sequence[int] = ()) -> None:
+def check_schedule(
+    name: str, settings: Any, observation_shape: Sequence[int] = (), forecast_horizon: int = 0
+) -> None:
     """Checks the attributes of `settings` that bear the names of Dopamine's arguments."""
     check_integer(f"{name}.stack_size", settings.stack_size, 1, 255)
     for setting in (
@@ -42,12 +44,13 @@ def check_schedule(name: str, settings: Any, observation_shape: Sequence[int] = 
     check_integer(f"{name}.batch_size", settings.batch_size, 1, largest)
 
     # A whole transition, with one slot to spare for a time-out's last observation.
-    transition = settings.stack_size + settings.update_horizon + 1
+    horizon = max(settings.update_horizon, forecast_horizon)
+    transition = settings.stack_size + horizon + 1
     for setting, least in (("replay_capacity", transition), ("min_replay_history", transition - 1)):
         if getattr(settings, setting) < least:
             raise ConfigError(
                 f"{setting} is {getattr(settings, setting)}, too small for a stack of "
-                f"{settings.stack_size} and {settings.update_horizon}-step returns. "
+                f"{settings.stack_size} and {horizon}-step returns. "
                 f"Raise it to {least} or more."
             )
     if settings.replay_capacity < settings.min_replay_history:

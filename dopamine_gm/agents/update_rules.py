@@ -7,7 +7,7 @@ from typing import Any
 import gin
 
 from dopamine_gm.distributions import Distribution, Mixture
-from dopamine_gm.errors import check_number
+from dopamine_gm.errors import ConfigError, check_number
 
 UpdateRule = Callable[[Any, Any], Distribution]
 
@@ -32,4 +32,9 @@ class StochasticApproximation:
         check_number("StochasticApproximation.beta", self.beta, 0, 1, "(]")
 
     def __call__(self, current: Mixture, bellman: Mixture) -> Mixture:
+        if not isinstance(current, Mixture):
+            raise ConfigError(
+                f"StochasticApproximation has no meaning for {type(current).__name__}. Unset the "
+                "agent's update_rule or its representation."
+            )
         return current.mix(bellman, self.beta)

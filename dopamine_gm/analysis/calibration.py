@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from dopamine_gm import metrics
-from dopamine_gm.distributions import Particles, Univariate
+from dopamine_gm.distributions import Categorical, Particles, Univariate
 
 PIT_BINS = 10
 # A return is full once what a time-out cut off is discounted below this.
@@ -55,6 +55,8 @@ def _pit(
     predictions: Univariate, outcomes: np.ndarray, drawn: bool, rng: np.random.Generator
 ) -> np.ndarray:
     """The cdf at the outcome: for particles, a random level between those of its neighbours."""
+    if isinstance(predictions, Categorical):
+        return _pit_on_grid(predictions, outcomes, rng)
     if not isinstance(predictions, Particles):
         return np.clip(predictions.cdf(outcomes), 0, 1)
     values = predictions.values.numpy()
@@ -63,6 +65,19 @@ def _pit(
         [(values < outcomes[:, None]).sum(1), (values <= outcomes[:, None]).sum(1) + 1]
     )
     return rng.uniform(*(ranks / (count + 1) if drawn else np.clip((ranks - 0.5) / count, 0, 1)))
+
+
+def _pit_on_grid(
+    predictions: Categorical, outcomes: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """An outcome goes to one of its two nearest atoms, with the chances of C51's projection."""
+    weights, values = predictions.weights.numpy(), predictions.values.numpy()
+    half = predictions.spacing().numpy()[:, None] / 2
+    moved = outcomes[:, None] + rng.uniform(-half, half)
+    below, up_to = (
+        (weights * side).sum(1) for side in (values < moved - half, values <= moved + half)
+    )
+    return np.clip(rng.uniform(below, up_to), 0, 1)
 
 
 def discounted_returns(rewards: np.ndarray, terminals: np.ndarray, gamma: float) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Atari 2600 games, straight from the emulator."""
 
+from collections.abc import Callable
+
 import ale_py
 import cv2
 import gin
@@ -24,6 +26,9 @@ class AtariEnvironment(Environment):
         terminal_on_life_loss: the agent learns a lost life as an end. Scores still cover games.
         frame_skip: frames in a step. The observation is the maximum of the last two.
         screen_size: the side of the grey, square observation.
+        full_action_space: all 18 actions, and not only those that the game uses.
+        mode: one of the game's variants (Machado et al. 2018). None is its default.
+        difficulty: likewise, one of its difficulties.
     """
 
     suite = "Atari"
@@ -36,12 +41,16 @@ class AtariEnvironment(Environment):
         terminal_on_life_loss: bool = False,
         frame_skip: int = 4,
         screen_size: int = 84,
+        full_action_space: bool = False,
+        mode: int | None = None,
+        difficulty: int | None = None,
     ) -> None:
         check_flag("sticky_actions", sticky_actions)
         check_flag("AtariEnvironment.terminal_on_life_loss", terminal_on_life_loss)
         check_integer("AtariEnvironment.max_noops", max_noops, 0)
         check_integer("AtariEnvironment.frame_skip", frame_skip, 2)
         check_integer("AtariEnvironment.screen_size", screen_size, 1, 4096)
+        check_flag("AtariEnvironment.full_action_space", full_action_space)
         rom = find_rom(game, roms.get_all_rom_ids(), self.suite)
         self.game = games.title(rom)
         self.observation_shape = (screen_size, screen_size)
@@ -51,6 +60,9 @@ class AtariEnvironment(Environment):
             "max_noops": max_noops,
             "terminal_on_life_loss": terminal_on_life_loss,
         }
+        self._variant = {"mode": mode, "difficulty": difficulty}
+        self.protocol |= {"full_action_space": True} if full_action_space else {}
+        self.protocol |= {name: x for name, x in self._variant.items() if x is not None}
         self._max_noops = max_noops
         self._terminal_on_life_loss = terminal_on_life_loss
         self._rom = str(roms.get_rom_path(rom))
@@ -62,7 +74,9 @@ class AtariEnvironment(Environment):
             raise ConfigError(f"ale-py has no one-player {self.game}. Choose another game.")
         self.ale.setFloat("repeat_action_probability", STICKY_PROBABILITY * sticky_actions)
         self.seed(0)
-        self._actions = self.ale.getMinimalActionSet()
+        self._actions = (
+            self.ale.getLegalActionSet() if full_action_space else self.ale.getMinimalActionSet()
+        )
         self.action_names = [action.name for action in self._actions]
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._lives = 0
@@ -70,6 +84,8 @@ class AtariEnvironment(Environment):
     def seed(self, seed: int) -> None:
         self.ale.setInt("random_seed", seed % 2**31)
         self.ale.loadROM(self._rom)
+        self._set_variant("mode", self.ale.getAvailableModes(), self.ale.setMode)
+        self._set_variant("difficulty", self.ale.getAvailableDifficulties(), self.ale.setDifficulty)
         self._rng = np.random.default_rng(seed)
 
     def reset(self) -> np.ndarray:
@@ -86,6 +102,17 @@ class AtariEnvironment(Environment):
 
     def render(self) -> np.ndarray:
         return self.ale.getScreenRGB()
+
+    def _set_variant(self, name: str, offered: list[int], choose: Callable[[int], None]) -> None:
+        """Loading a game puts these back to their defaults."""
+        if (value := self._variant[name]) is None:
+            return
+        if type(value) is not int or value not in offered:
+            raise ConfigError(
+                f"AtariEnvironment.{name} is {value!r}, but {self.game} has only {offered}. "
+                "Choose one of those, or None for its default."
+            )
+        choose(value)
 
     def _restart(self) -> None:
         self.ale.reset_game()

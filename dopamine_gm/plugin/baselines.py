@@ -1,20 +1,20 @@
-"""Dopamine's own QR-DQN and IQN, made seedable and resumable from outside. They learn unchanged."""
+"""Dopamine's own agents, made seedable and resumable from outside. They learn unchanged."""
 
-import dataclasses
 import functools
 import math
 import os
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gin
 import jax
+import jax.numpy as jnp
 import numpy as np
 import tensorflow as tf
-from dopamine.jax.agents.dqn.dqn_agent import create_optimizer
+from dopamine.jax.agents.dqn.dqn_agent import JaxDQNAgent
 from dopamine.jax.agents.implicit_quantile.implicit_quantile_agent import JaxImplicitQuantileAgent
 from dopamine.jax.agents.quantile.quantile_agent import JaxQuantileAgent
+from dopamine.jax.agents.rainbow.rainbow_agent import JaxRainbowAgent
 from dopamine.replay_memory.circular_replay_buffer import OutOfGraphReplayBuffer
 from dopamine.replay_memory.prioritized_replay_buffer import OutOfGraphPrioritizedReplayBuffer
 
@@ -25,19 +25,24 @@ from dopamine_gm.agents.interface import (
     AgentInfo,
     Outcomes,
     Predictor,
+    ranked,
     require_one_environment,
 )
 from dopamine_gm.agents.registry import Request, Task, register_agent
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
 from dopamine_gm.agents.torso import Torso
-from dopamine_gm.config import usage
-from dopamine_gm.distributions import Particles
-from dopamine_gm.errors import ConfigError, check_integer, check_number
+from dopamine_gm.distributions import Distribution
 from dopamine_gm.machine import memory
-from dopamine_gm.plugin import baseline_networks
+from dopamine_gm.plugin import baseline_networks, baseline_returns, baseline_settings
 
 # For each name: Dopamine's agent, the replay that it builds, and its network on our torso.
 BUNDLED = {
+    "jax_dqn": (JaxDQNAgent, OutOfGraphReplayBuffer, baseline_networks.DQNNetwork),
+    "jax_rainbow": (
+        JaxRainbowAgent,
+        OutOfGraphPrioritizedReplayBuffer,
+        baseline_networks.CategoricalNetwork,
+    ),
     "jax_quantile": (
         JaxQuantileAgent,
         OutOfGraphPrioritizedReplayBuffer,
@@ -49,13 +54,13 @@ BUNDLED = {
         baseline_networks.ImplicitQuantileNetwork,
     ),
 }
-_TREES = {WEIGHTS: "online_params", "target/": "target_network_params", "adam/": "optimizer_state"}
-_SIZES = {
-    *("num_atoms", "quantile_embedding_dim"),
-    *("num_tau_samples", "num_tau_prime_samples", "num_quantile_samples"),
+_READINGS: dict[str, Callable[[Any], baseline_returns.Reading]] = {
+    "jax_dqn": baseline_returns.Means,
+    "jax_rainbow": baseline_returns.Atoms,
+    "jax_quantile": baseline_returns.Quantiles,
+    "jax_implicit_quantile": baseline_returns.ImplicitQuantiles,
 }
-# The losses are quadratic in these sizes.
-MAX_QUANTILES = 4096
+_TREES = {WEIGHTS: "online_params", "target/": "target_network_params", "adam/": "optimizer_state"}
 
 
 class Baseline(Agent):
@@ -71,26 +76,9 @@ class Baseline(Agent):
         for_acting: bool = False,
     ) -> None:
         agent_class, replay_class, network = BUNDLED[name]
-        settings = usage.arguments(agent_class) | gin.get_bindings(replay_class)
-        settings["num_actions"] = int(environment.action_space.n)
-        for required in ("replay_capacity", "batch_size"):
-            if required not in settings:
-                raise ConfigError(
-                    f"{replay_class.__name__}.{required} is not set. Start from a gin file such "
-                    "as gin_configs/atari/qr_dqn.gin."
-                )
+        settings = baseline_settings.checked(agent_class, replay_class, environment)
         shape = environment.observation_shape
-        schedule.check_schedule(agent_class.__name__, types.SimpleNamespace(**settings), shape)
-        for size in settings.keys() & _SIZES:
-            check_integer(f"{agent_class.__name__}.{size}", settings[size], 1, MAX_QUANTILES)
-        check_number(f"{agent_class.__name__}.kappa", settings["kappa"], ends="[)")
-        for number, value in usage.arguments(create_optimizer).items():
-            if number in ("learning_rate", "beta1", "beta2", "eps") and not callable(value):
-                check_number(f"create_optimizer.{number}", value, ends="[)")
-        frame = (
-            math.prod(environment.observation_shape)
-            * np.dtype(environment.observation_dtype).itemsize
-        )
+        frame = math.prod(shape) * np.dtype(environment.observation_dtype).itemsize
         self.replay_bytes = settings["replay_capacity"] * frame
         if check_memory:
             memory.check_replay(settings["replay_capacity"], self.replay_bytes)
@@ -104,25 +92,26 @@ class Baseline(Agent):
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         devices.allocate_on_demand()
         self._device = jax.devices("cpu" if on_cpu else None)[0]
-        torso = Torso()
-        torso.check(shape, settings["stack_size"])
-        layers = dataclasses.asdict(torso)
-        is_stock = layers == {field.name: field.default for field in dataclasses.fields(Torso)}
-        stock_fits = is_stock and len(environment.observation_shape) == 2
-        if not stock_fits and "network" not in gin.get_bindings(agent_class):
-            layers["channels_first"] = torso.moves_channels(shape)
-            settings["network"] = functools.partial(network, **layers)
+        self._torso = Torso()
+        network = baseline_settings.network(
+            agent_class, network, self._torso, settings, environment
+        )
         with jax.default_device(self._device):
             self.agent = agent_class(
                 num_actions=settings["num_actions"],
                 observation_shape=shape,
                 observation_dtype=environment.observation_dtype,
-                network=settings["network"],
+                network=network,
                 seed=seed if settings["seed"] is None else settings["seed"],
             )
+            if settings.get("vmin") == 0:
+                # Dopamine takes 0 for None, and so for -vmax.
+                self.agent._support = jnp.linspace(0, settings["vmax"], settings["num_atoms"])
         # JAX runs a function where its committed arguments lie.
         for tree in _TREES.values():
             setattr(self.agent, tree, jax.device_put(getattr(self.agent, tree), self._device))
+        self._reading = _READINGS[name](self.agent)
+        self._outputs = jax.jit(jax.vmap(self._reading.outputs, (None, 0, None)))
         self._reward = 0.0
 
     def __getattr__(self, name: str) -> Any:
@@ -130,8 +119,8 @@ class Baseline(Agent):
 
     @property
     def head_size(self) -> int:
-        """Quantiles for each action."""
-        return getattr(self.agent, "_num_atoms", None) or self.agent.num_quantile_samples
+        """The network's outputs for each action."""
+        return self.info.head_size
 
     @property
     def device(self) -> str:
@@ -142,15 +131,15 @@ class Baseline(Agent):
     @property
     def info(self) -> AgentInfo:
         return AgentInfo(
-            head_size=self.head_size,
             gamma=self.agent.gamma,
             stack_size=self.agent.stack_size,
             epsilon_eval=self.agent.epsilon_eval,
             warm_up=self.agent.min_replay_history,
             replay_bytes=self.replay_bytes,
-            samples_returns=isinstance(self.agent, JaxImplicitQuantileAgent),
+            parts=self._torso.option_names(),
             device=self.device,
             library="JAX",
+            **self._reading.facts(),
         )
 
     def reseed(self, seed: int) -> None:
@@ -161,33 +150,31 @@ class Baseline(Agent):
     def has_learned(self) -> bool:
         return bool(self.agent._replay.add_count > self.agent.min_replay_history)
 
-    def returns(self, states: Any) -> Particles:
-        """Each action's quantiles, as particles. IQN draws new levels, as it does to act."""
-        self.agent._rng, rng = jax.random.split(self.agent._rng)
-        return Particles(
-            np.asarray(self._quantiles(self.agent.online_params, np.asarray(states), rng))
-        )
+    def returns(self, states: Any) -> Distribution:
+        """Quantiles come as particles. IQN draws new levels, as it does to act."""
+        return self._reading.distribution(self._fresh_outputs(states))
 
-    def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Particles], list[tf.Variable]]:
+    def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]:
         """`returns` as a TensorFlow function, and its weights. IQN's levels are drawn once."""
         from jax.experimental import jax2tf
 
         leaves, structure = jax.tree.flatten(self.agent.online_params)
         weights = [tf.Variable(leaf) for leaf in leaves]
         converted = jax2tf.convert(
-            lambda leaves, states: self._quantiles(
+            lambda leaves, states: self._outputs(
                 jax.tree.unflatten(structure, leaves), states, jax.random.PRNGKey(0)
             ),
             polymorphic_shapes=[None, "batch, ..."],
             native_serialization_platforms=["cpu", "cuda"],
             with_gradient=False,
         )
-        return lambda states: Particles(converted(weights, states)), weights
+        return lambda states: self._reading.distribution(converted(weights, states)), weights
 
-    def predictor(self, ranking: risk.RiskMeasure) -> Predictor:
+    def predictor(self, measure: risk.RiskMeasure | None = None) -> Predictor:
         # TensorFlow only ranks what JAX has computed, and may not see JAX's GPU.
-        rank = compiled.predictor(Particles, ranking, "/CPU:0")
-        return lambda states: rank(self.returns(states).values.numpy())
+        assess = ranked(self._reading.distribution, self.action_ranking(measure))
+        rank = compiled.predictor(assess, "/CPU:0")
+        return lambda states: rank(self._fresh_outputs(states))
 
     def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
         require_one_environment(len(observations))
@@ -269,17 +256,9 @@ class Baseline(Agent):
                 raise schedule.diverged(step)
         return int(action)
 
-    @functools.cached_property
-    def _quantiles(self) -> Any:
-        network = self.agent.network_def
-
-        def for_one_state(parameters: Any, state: jax.Array, rng: jax.Array) -> jax.Array:
-            if isinstance(self.agent, JaxQuantileAgent):
-                return network.apply(parameters, state).logits
-            outputs = network.apply(parameters, state, self.head_size, rng)
-            return outputs.quantile_values.T
-
-        return jax.jit(jax.vmap(for_one_state, (None, 0, None)))
+    def _fresh_outputs(self, states: Any) -> np.ndarray:
+        self.agent._rng, rng = jax.random.split(self.agent._rng)
+        return np.asarray(self._outputs(self.agent.online_params, np.asarray(states), rng))
 
 
 def _build(name: str, request: Request) -> Baseline:
@@ -288,5 +267,7 @@ def _build(name: str, request: Request) -> Baseline:
     )
 
 
+register_agent("jax_dqn", "DQN", functools.partial(_build, "jax_dqn"))
+register_agent("jax_rainbow", "Rainbow", functools.partial(_build, "jax_rainbow"))
 register_agent("jax_quantile", "QR-DQN", functools.partial(_build, "jax_quantile"))
 register_agent("jax_implicit_quantile", "IQN", functools.partial(_build, "jax_implicit_quantile"))

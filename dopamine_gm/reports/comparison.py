@@ -13,7 +13,7 @@ from dopamine_gm.errors import ConfigError, check_choice, check_integer, suggest
 from dopamine_gm.reports import aggregates, atari_scores
 from dopamine_gm.reports.aggregates import Estimate
 from dopamine_gm.reports.readers.folders import UNKNOWN_GAME
-from dopamine_gm.reports.results import PROTOCOL, Run
+from dopamine_gm.reports.results import PROTOCOL, USUAL, Run
 
 MAX_METHODS = 32
 MAX_GAMES = 200
@@ -162,7 +162,7 @@ class Comparison:
         for setting, title in PROTOCOL.items():
             methods = collections.defaultdict(list)
             for run in runs:
-                methods[str(run.protocol.get(setting, "not stated"))].append(run.method)
+                methods[str((USUAL | run.protocol).get(setting, "not stated"))].append(run.method)
             known = methods.keys() - {"not stated"}
             doubtful = known and len(methods) > 1 and setting in ("returns", "sticky_actions")
             if len(known) > 1 or doubtful:

@@ -11,8 +11,13 @@ PROTOCOL = {
     "sticky_actions": "Sticky actions",
     "max_noops": "No-op starts",
     "terminal_on_life_loss": "Life loss as an end",
+    "full_action_space": "All 18 actions",
+    "mode": "Game mode",
+    "difficulty": "Game difficulty",
     "preference": "Preferences",
 }
+# A source that does not state one of these has not changed it.
+USUAL = {"full_action_space": False, "mode": "the default", "difficulty": "the default"}
 
 
 @dataclasses.dataclass

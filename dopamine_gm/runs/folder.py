@@ -91,13 +91,18 @@ def refuse_as_output(path: Path) -> None:
         raise ConfigError(f"{path} is the record of a run or a sweep. Choose another name.")
 
 
+def _may_be_empty(column: str) -> bool:
+    """A phase in which no episode ended has no return."""
+    return "_return" in column
+
+
 def _as_we_write(text: str) -> list[dict[str, str]] | None:
     """Many times as fast as the other reader, which matters for thousands of cells."""
     try:
         rows = list(csv.DictReader(text.splitlines()))
         for number, row in enumerate(rows):
             for name in {*row, *SCORE_COLUMNS}:
-                float(row[name] or ("0" if name.startswith("eval_") else ""))
+                float(row[name] or ("0" if _may_be_empty(name) else ""))
             if row["iteration"] != str(number):
                 return None
     except (csv.Error, KeyError, TypeError, ValueError):
@@ -116,7 +121,7 @@ def _as_people_save(path: Path, text: str) -> list[dict[str, str]]:
         cells = {name: column[row] for name, column in columns.items()}
         if cells["iteration"] != place:
             raise table.error(row, f"iteration {place} was expected")
-        if empty := [n for n, x in cells.items() if math.isnan(x) and not n.startswith("eval_")]:
+        if empty := [n for n, x in cells.items() if math.isnan(x) and not _may_be_empty(n)]:
             raise table.error(row, f"the {empty[0]} is empty")
         rows.append(
             {n: "" if math.isnan(x) else repr(x).removesuffix(".0") for n, x in cells.items()}

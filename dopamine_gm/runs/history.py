@@ -37,10 +37,14 @@ class History:
 
     @property
     def best_iteration(self) -> int:
-        """By evaluation return, or by training return in a run without evaluation."""
-        evaluated = [row for row in self.scores if row["eval_return"] is not None]
-        column = "eval_return" if evaluated else "train_return"
-        return max(reversed(evaluated or self.scores), key=lambda row: row[column])["iteration"]
+        """By evaluation return, or else by training return, or else the latest."""
+        for column in ("eval_return", "train_return"):
+            scored = [
+                (row[column], i) for i, row in enumerate(self.scores) if row[column] is not None
+            ]
+            if scored:
+                return max(scored)[1]
+        return len(self) - 1
 
     def add(
         self,
@@ -49,9 +53,13 @@ class History:
         seconds: float,
         frames_per_step: int,
         objective_weights: np.ndarray | None,
+        training_steps: int | None = None,
     ) -> dict[str, Any]:
-        """Records an iteration's 'train' and 'eval' episodes, and returns its row of scores."""
-        trained = sum(episode.length for episode in phases["train"])
+        """Records an iteration's 'train' and 'eval' episodes, and returns its row of scores.
+
+        `training_steps` also counts those of episodes that were cut, and so have no score.
+        """
+        trained = training_steps or sum(episode.length for episode in phases["train"])
         log: dict[str, list[Any]] = {"train_average_steps_per_second": [trained / train_seconds]}
         totals, by_objective = {}, {}
         for phase, episodes in phases.items():

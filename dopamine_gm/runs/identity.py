@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ _LOGGING = (
     r"|OutOfGraphReplayBuffer\.(checkpoint_duration|keep_every)"
 )
 _MAY_CHANGE = re.compile(f"{_RUN_LENGTH}|{_DEVICE}|{_LOGGING}")
+_NETWORK = re.compile(
+    r"(Torso|CategoricalHead)\..*|\w+Agent\.(torso|network|representation|forecast|vmin|vmax)"
+)
 
 
 class _Unset:
@@ -33,12 +36,29 @@ _UNSET = _Unset()
 
 
 def check_unchanged(stored: str, folder: Path, now: usage.Usage | None = None) -> None:
-    """Refuses values that differ from a stored run's, but for run length, device and logging.
+    """Refuses values that differ from a stored run's, but for run length, device and logging."""
+    if changes := _changes(stored, now or usage.current(), _counts):
+        advice = "Put them back, or use another base_dir. Only length, device and logging may vary."
+        raise ConfigError(
+            "\n".join([f"{folder} holds a run with other settings:", *changes, advice])
+        )
 
-    A setting that either side lacks is at its default. Parts that are not in use now need no
-    comparison: if the stored run used one, the binding that chose it differs.
+
+def check_same_network(stored: str, folder: Path, now: usage.Usage) -> None:
+    """Refuses values under which a stored run's weights would fit, but mean something else."""
+    if changes := _changes(stored, now, lambda name: _NETWORK.fullmatch(statements.short(name))):
+        advice = "Leave those bindings out, or train a new run with them."
+        raise ConfigError(
+            "\n".join([f"The weights in {folder} are another network's:", *changes, advice])
+        )
+
+
+def _changes(stored: str, now: usage.Usage, counts: Callable[[str], Any]) -> list[str]:
+    """A line for each. A setting that either side lacks is at its default.
+
+    Parts that are not in use now need no comparison: if the stored run used one, the binding
+    that chose it differs.
     """
-    now = now or usage.current()
     before = statements.expanded(statements.values(stored), usage.constants())
     if now.values.get("Torso.channels_first") is False:
         # What release 0.1.0 did, before there was such a setting.
@@ -50,17 +70,13 @@ def check_unchanged(stored: str, folder: Path, now: usage.Usage | None = None) -
         if name.rpartition(".")[0] in owners or not usage.is_part(name)
     }
     changes = []
-    for name in sorted(filter(_counts, now.values.keys() | unbound)):
+    for name in sorted(filter(counts, now.values.keys() | unbound)):
         was, value = (
             side.get(name, now.defaults.get(name, _UNSET)) for side in (before, now.values)
         )
         if _meaning(name, was) != _meaning(name, value):
             changes.append(f"  {name}: {was!r} in the run, {value!r} now")
-    if changes:
-        advice = "Put them back, or use another base_dir. Only length, device and logging may vary."
-        raise ConfigError(
-            "\n".join([f"{folder} holds a run with other settings:", *changes, advice])
-        )
+    return changes
 
 
 def digest_of(used: usage.Usage) -> str:

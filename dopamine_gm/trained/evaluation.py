@@ -1,6 +1,5 @@
 """Plays seeded episodes with a trained policy, and sums up its scores and its calibration."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 from tqdm import trange
 
-from dopamine_gm import risk
+from dopamine_gm import risk, seeding
 from dopamine_gm.analysis import calibration
 from dopamine_gm.distributions import Distribution, Particles
 from dopamine_gm.environments.base import Reward
@@ -19,9 +18,9 @@ from dopamine_gm.errors import ConfigError, check_integer, check_number
 from dopamine_gm.output import files, style, text_table
 from dopamine_gm.trained.policy import Policy
 from dopamine_gm.training import episodes
+from dopamine_gm.training.phases import MAX_EPISODES
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-MAX_EPISODES = 1_000_000
 
 
 class Recorder:
@@ -37,16 +36,13 @@ class Recorder:
 
     def play(self, number: int, max_steps: int | None = None) -> episodes.Episode:
         """The episode depends on the seed and its `number` alone."""
-        policy, settings = self._policy, self._policy.settings
+        policy = self._policy
         seeds = np.random.SeedSequence([self._seed, number]).generate_state(3).tolist()
         policy.environment.seed(seeds[0])
         policy.reseed(*seeds[1:])
         self.rewards, self.terminals = [], []
-        if max_steps is not None:
-            limit = min(max_steps, settings.max_steps_per_episode or max_steps)
-            settings = dataclasses.replace(settings, max_steps_per_episode=limit)
-        with episodes.own_generators(seeds[1]):
-            return episodes.play(self, policy.environment, settings)
+        with seeding.own_generators(seeds[1]):
+            return episodes.play(self, policy.environment, policy.settings, cut_after=max_steps)
 
     def begin_episode(self, observation: np.ndarray) -> int:
         self._policy.reset()
@@ -108,6 +104,8 @@ def evaluate(
         }
     if calibrate:
         result["calibration"] = vars(forecasts.calibrate(seed))
+        if policy.info.caveat:
+            result["caveat"] = policy.info.caveat
     return result
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import dopamine_gm
 from dopamine_gm.errors import ConfigError
-from dopamine_gm.output import files
+from dopamine_gm.output import console, files
 from dopamine_gm.trained.policy import Policy
 
 FORMAT_VERSION = 1
@@ -26,11 +26,10 @@ def write(policy: Policy, out: Path) -> None:
             f"{out} holds something other than an exported policy. Choose another --out."
         )
     model = tf.Module()
-    returns_of, model.weights = policy.agent.as_tensorflow()
+    assess, model.weights = policy.agent.assessment(policy.risk)
 
     def predict(observations: tf.Tensor) -> dict[str, tf.Tensor]:
-        returns = returns_of(observations)
-        values = policy.ranking(returns)
+        returns, values = assess(observations)
         action = tf.argmax(values, -1) + policy.environment.first_action
         return {"action": action, "action_values": values, **returns.parameters}
 
@@ -49,6 +48,9 @@ def write(policy: Policy, out: Path) -> None:
         "action_names": policy.action_names,
         "first_action": policy.environment.first_action,
     }
+    if policy.info.caveat:
+        description["caveat"] = policy.info.caveat
+        console.warn(policy.info.caveat)
     with files.result_folder(out, "export", _MARKS) as scratch:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(model, str(scratch), model.__call__, options)

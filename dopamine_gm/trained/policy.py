@@ -14,7 +14,7 @@ from dopamine_gm.config import loading, mistakes, statements, usage
 from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture
 from dopamine_gm.errors import ConfigError, check_choice
 from dopamine_gm.output import console
-from dopamine_gm.runs import checkpoints, user_modules
+from dopamine_gm.runs import checkpoints, identity, user_modules
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
 from dopamine_gm.training import factory
@@ -28,8 +28,9 @@ class Policy:
     Attributes:
         environment: a fresh copy of the run's, with the same preprocessing.
         iteration: the one after which these weights were saved, from 0.
-        ranking: maps the actions' returns to their values. The gin binding `Policy.risk`
-            replaces the agent's own measure, for the bundled agents too.
+        risk: a measure of `returns` that chooses actions in place of the agent's own way, for the
+            bundled agents too. The gin binding `Policy.risk` sets it.
+        ranking: maps the actions' returns to their values.
     """
 
     def __init__(
@@ -45,6 +46,9 @@ class Policy:
         self.agent = factory.create_agent(self.environment, 0, False, device, for_acting=True)
         self.info = self.agent.info
         self.method = factory.method_name(self.agent)
+        if self.info.caveat and not isinstance(risk, risks.Mean | None):
+            raise ConfigError(f"Policy.risk has no returns to measure. {self.info.caveat}")
+        self.risk, self._has_warned = risk, False
         self.ranking = self.agent.action_ranking(risk)
         self.iteration = -1
         self._actor = Actor(
@@ -53,7 +57,7 @@ class Policy:
             self.info.stack_size,
             len(self.action_names),
         )
-        self._predict = self.agent.predictor(self.ranking)
+        self._predict = self.agent.predictor(risk)
         self._latest: tuple[Distribution, np.ndarray] | None = None
 
     @property
@@ -92,10 +96,13 @@ class Policy:
 
     def returns(self) -> Distribution:
         """Each action's discounted return at the last `act`: batch shape [actions]."""
+        if self.info.caveat and not self._has_warned:
+            self._has_warned = True
+            console.warn(self.info.caveat)
         return self._prediction()[0]
 
     def action_values(self) -> np.ndarray:
-        """The risk measure of each of `returns`."""
+        """The values that chose the last action: with a forecast, the first head's."""
         return self._prediction()[1]
 
     def scalar(self, returns: Distribution) -> Distribution:
@@ -125,8 +132,9 @@ def load(
         with mistakes.located(overrides):
             policy = Policy(stored_config=config)
         if gin_bindings:
-            stored = statements.values(config)
-            console.warn_of_idle(mistakes.without_effect(overrides, usage.current(), stored))
+            used, stored = usage.current(), statements.values(config)
+            identity.check_same_network(config, folder.path, used)
+            console.warn_of_idle(mistakes.without_effect(overrides, used, stored))
         policy.agent.restore(
             lambda name, out=None: checkpoint.read(prefix + name, out), weights_only=True
         )

@@ -11,7 +11,7 @@ import tensorflow as tf
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from dopamine_gm.distributions import GaussianMixture, Particles
+from dopamine_gm.distributions import Categorical, GaussianMixture, Particles
 from dopamine_gm.errors import ConfigError, blame_task, check_integer
 from dopamine_gm.output import files, style
 from dopamine_gm.trained.evaluation import Recorder
@@ -83,13 +83,19 @@ def _picture(policy: Policy) -> np.ndarray:
 
 
 def _smooth(policy: Policy) -> Any:
-    """The actions' returns as mixtures; particles are blurred by half of Silverman's bandwidth."""
+    """The actions' returns as mixtures.
+
+    Particles are blurred by half of Silverman's bandwidth, and fixed atoms by half their spacing.
+    """
     returns = policy.scalar(policy.returns())
-    if not isinstance(returns, Particles):
+    if isinstance(returns, Particles):
+        width = 0.53 * returns.stddev() * returns.values.shape[-1] ** -0.2
+    elif isinstance(returns, Categorical):
+        width = returns.spacing() / 2
+    else:
         return returns
     atoms = returns.as_mixture()
-    width = 0.53 * returns.stddev() * returns.values.shape[-1] ** -0.2 + 1e-3
-    return GaussianMixture(atoms.weights, atoms.means, atoms.stddevs + width[:, None])
+    return GaussianMixture(atoms.weights, atoms.means, atoms.stddevs + width[:, None] + 1e-3)
 
 
 def _shares(returns: GaussianMixture, edges: np.ndarray) -> np.ndarray:
@@ -109,7 +115,11 @@ class _Screen:
         game.set_axis_off()
         game.set_title(policy.environment.game)
         self._axes.set(xlim=edges[[0, -1]], ylim=(0, len(names)), title=policy.method)
-        self._axes.set_xlabel("discounted return (the tick is the mean)")
+        self._axes.set_xlabel(
+            "learned value, which is not the return's distribution"
+            if policy.info.caveat
+            else "discounted return (the tick is the mean)"
+        )
         self._floors = np.arange(len(names))[::-1]
         self._axes.set_yticks(self._floors + 0.4, names)
         self._axes.tick_params(axis="y", length=0)

@@ -1,7 +1,6 @@
 """Plays an episode, for training and for evaluation alike."""
 
 import contextlib
-import random
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -28,6 +27,7 @@ def play(
     settings: RunnerBindings,
     after_step: Callable[[], None] = lambda: None,
     steps_before: int = 0,
+    cut_after: int | None = None,
 ) -> Episode:
     """As Dopamine's runner, but the player learns how the episode ended and what it saw last."""
     length = 0
@@ -50,7 +50,7 @@ def play(
         if settings.clip_rewards:
             reward = np.minimum(np.maximum(reward, -1.0), 1.0)
         after_step()
-        if environment.game_over or length == settings.max_steps_per_episode:
+        if environment.game_over or length in (settings.max_steps_per_episode, cut_after):
             player.end_episode(reward, terminal, observation)
             return Episode(length, score)
         if terminal:  # a lost life
@@ -58,22 +58,6 @@ def play(
             action = player.begin_episode(observation)
         else:
             action = player.step(reward, observation)
-
-
-@contextlib.contextmanager
-def own_generators(seed: int) -> Iterator[None]:
-    """Seeds NumPy's and Python's global generators, and gives the caller's back afterwards.
-
-    Dopamine's replays draw from them, and so do many tasks.
-    """
-    states = np.random.get_state(), random.getstate()
-    np.random.seed(seed)
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(states[0])
-        random.setstate(states[1])
 
 
 @contextlib.contextmanager

@@ -19,8 +19,9 @@ from dopamine_gm.training.bindings import RunnerBindings, agent_name
 
 def method_name(agent: Agent) -> str:
     """Such as 'GM-DQN (Energy)': what a report calls the run, unless told otherwise."""
-    title, parts = AGENTS[agent_name()].title, agent.info.parts
-    return f"{title} ({', '.join(parts)})" if parts else title
+    info = agent.info
+    title = info.title or AGENTS[agent_name()].title
+    return f"{title} ({', '.join(info.parts)})" if info.parts else title
 
 
 def create_environment(settings: RunnerBindings) -> Environment:

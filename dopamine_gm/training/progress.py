@@ -71,10 +71,11 @@ class Progress:
         if self._bar is not None:
             return
         frames = f" ({row['frames']:,} frames)" if row["frames"] != row["steps"] else ""
+        training = "-" if row["train_return"] is None else f"{row['train_return']:,.1f}"
         evaluation = "" if row["eval_return"] is None else f", eval {row['eval_return']:,.1f}"
         say(
             f"iteration {row['iteration'] + 1}/{self._iterations}: {row['steps']:,} steps{frames}, "
-            f"train return {row['train_return']:,.1f}{evaluation}, "
+            f"train return {training}{evaluation}, "
             f"{row['steps_per_second']:,.0f} steps/s, {self._time_left()}"
         )
 

@@ -10,29 +10,31 @@ import gin
 import numpy as np
 import tensorflow as tf
 
+from dopamine_gm import seeding
 from dopamine_gm.agents import devices
 from dopamine_gm.agents.state import WEIGHTS, Arrays
 from dopamine_gm.config import usage
-from dopamine_gm.errors import ConfigError, check_flag, check_integer
+from dopamine_gm.errors import ConfigError, check_flag
 from dopamine_gm.output import console, files
 from dopamine_gm.runs import checkpoints, identity, locks, record, user_modules
 from dopamine_gm.runs.folder import RunFolder
-from dopamine_gm.runs.history import History
+from dopamine_gm.runs.history import Episode, History
 from dopamine_gm.training import episodes, factory
 from dopamine_gm.training.bindings import RunnerBindings, agent_name
+from dopamine_gm.training.phases import PHASES, Phases
 from dopamine_gm.training.progress import Progress
 from dopamine_gm.training.stopping import StopSignals
-
-_PHASES = ("train", "eval")
+from dopamine_gm.training.support import SupportWatch
 
 
 @gin.configurable(
-    module="dopamine_gm.plugin.runner", allowlist=["seed", "deterministic_ops", "device"]
+    module="dopamine_gm.plugin.runner",
+    allowlist=["seed", "deterministic_ops", "device", "exact_steps", "evaluation_episodes"],
 )
 class ResumableRunner:
     """Runs Dopamine's train and evaluation phases, under the `Runner.*` bindings.
 
-    Building it checks the configuration and writes nothing. A phase ends with an episode, and
+    Building it checks the configuration and writes nothing. No episode outlasts its phase, which
     takes all its randomness from (seed, iteration, phase), so a checkpoint needs neither the
     environment's state nor a generator's.
 
@@ -44,6 +46,8 @@ class ResumableRunner:
         deterministic_ops: asks for GPU ops that repeat exactly, which are slower.
         device: 'gpu' refuses to run without one, and 'cpu' leaves one alone. None takes what is
             there.
+        exact_steps: ends training on its budget, cutting the episode under way as a time-out.
+        evaluation_episodes: an evaluation is this many episodes, whatever its budget of steps.
     """
 
     def __init__(
@@ -54,9 +58,11 @@ class ResumableRunner:
         seed: int = 0,
         deterministic_ops: bool = False,
         device: str | None = None,
+        exact_steps: bool = False,
+        evaluation_episodes: int | None = None,
     ) -> None:
-        check_integer("seed", seed, 0, 2**32 - 1)
         check_flag("ResumableRunner.deterministic_ops", deterministic_ops)
+        self._phases = Phases(seed, exact_steps, evaluation_episodes if evaluate else None)
         self.seed = seed
         self.folder = RunFolder(base_dir)
         if locks.is_flocked(self.folder.lock, locks.WAIT):
@@ -76,6 +82,8 @@ class ResumableRunner:
         with devices.memory_errors():
             self.agent = factory.create_agent(self.environment, seed, check_memory, device)
         self._info, self._device_chosen = self.agent.info, device is not None
+        support = self._info.support
+        self._player = SupportWatch(self.agent, support) if support else self.agent
         # The names under which Dopamine's notebooks reach into a runner.
         self._environment, self._agent = self.environment, self.agent
         self.usage = usage.current()
@@ -155,7 +163,7 @@ class ResumableRunner:
             )
 
     def _write_record(self, config: str, start: dict[str, Any] | None = None) -> None:
-        protocol = dict(self.environment.protocol)
+        protocol = self.environment.protocol | self._phases.protocol
         if self._info.preference is not None:
             protocol["preference"] = self._info.preference.tolist()
         info = {
@@ -203,17 +211,20 @@ class ResumableRunner:
                 self._progress.end_iteration(row)
         best = self.history.scores[self.history.best_iteration]
         phase = "train" if best["eval_return"] is None else "eval"
+        score = best[f"{phase}_return"]
+        verdict = (
+            "No episode ended" if score is None else f"The best {phase} return was {score:,.1f}"
+        )
         console.say(
-            f"Finished {self.history.steps:,} steps. The best {phase} return was "
-            f"{best[f'{phase}_return']:,.1f}. Results are in {self.folder.path}."
+            f"Finished {self.history.steps:,} steps. {verdict}. Results are in {self.folder.path}."
         )
 
     def _run_iteration(self, iteration: int) -> dict[str, Any]:
         started = time.perf_counter()
-        trained = self._run_phase(iteration, "train", self.settings.training_steps)
+        trained, steps = self._run_phase(iteration, "train", self.settings.training_steps)
         self.agent.check_finite()
         train_seconds = time.perf_counter() - started
-        evaluated = self._run_phase(iteration, "eval", self.settings.evaluation_steps)
+        evaluated, _ = self._run_phase(iteration, "eval", self.settings.evaluation_steps)
         self._ran.append(self._budget)
         return self.history.add(
             {"train": trained, "eval": evaluated},
@@ -221,27 +232,35 @@ class ResumableRunner:
             time.perf_counter() - started,
             self.environment.frames_per_step,
             self._info.preference,
+            steps,
         )
 
-    def _run_phase(self, iteration: int, phase: str, min_steps: int) -> list[episodes.Episode]:
-        seeds = np.random.SeedSequence([self.seed, iteration, _PHASES.index(phase)])
-        environment_seed, agent_seed = map(int, seeds.generate_state(2))
+    def _run_phase(self, iteration: int, phase: str, budget: int) -> tuple[list[Episode], int]:
+        """Its whole episodes, and all its steps."""
+        environment_seed, agent_seed = self._phases.seeds(iteration, phase)
         self.environment.seed(environment_seed)
         self.agent.reseed(agent_seed)
         self.agent.eval_mode = phase == "eval"
         self._progress.start_phase(iteration, phase)
         weights = 1 if self._info.preference is None else self._info.preference
-        played, steps = [], 0
-        with episodes.own_generators(agent_seed):
-            while steps < min_steps:
+        played: list[Episode] = []
+        steps = 0
+        with seeding.own_generators(agent_seed):
+            while not self._phases.is_over(phase, budget, steps, len(played)):
                 steps_before = steps if self.agent.eval_mode else self.history.steps + steps
+                cut_after = self._phases.steps_left(phase, budget, steps)
                 episode = episodes.play(
-                    self.agent, self.environment, self.settings, self._after_step, steps_before
+                    *(self._player, self.environment, self.settings),
+                    *(self._after_step, steps_before, cut_after),
                 )
-                played.append(episode)
                 steps += episode.length
-                self._progress.end_episode(float(np.dot(episode.score, weights)))
-        return played
+                if (
+                    self.environment.game_over
+                    or episode.length == self.settings.max_steps_per_episode
+                ):
+                    played.append(episode)
+                    self._progress.end_episode(float(np.dot(episode.score, weights)))
+        return played, steps
 
     def _after_step(self) -> None:
         self._signals.check()
@@ -277,7 +296,7 @@ class ResumableRunner:
         log = self.history.logs[f"iteration_{row['iteration']}"]
         with writer.as_default(row["iteration"]):
             tf.summary.scalar("Train/AverageStepsPerSecond", row["steps_per_second"])
-            for phase in _PHASES:
+            for phase in PHASES:
                 if count := len(log[f"{phase}_episode_returns"]):
                     tf.summary.scalar(f"{phase.title()}/NumEpisodes", count)
                     for column in [name for name in row if name.startswith(f"{phase}_return")]:

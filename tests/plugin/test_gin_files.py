@@ -35,6 +35,7 @@ TABLE_2 = {
     "min_replay_history": 5e4,
     "adam": [5e-5, 0.9, 0.999, 10**-2 / 32],
     "update_horizon": 1,
+    "replay_scheme": "uniform",
     "sticky_probability": 0,
 }
 
@@ -47,6 +48,7 @@ def values_in_use(runner):
         sizes = replay.layout.stack_size, replay.layout.batch_size, replay.capacity
         gamma, horizon = replay._discounts[1], replay._horizon
         adam = list(vars(agent.learner.optimizer._adam).values())
+        scheme = agent.replay_scheme
     else:
         replay = agent._replay
         sizes = replay._stack_size, replay._batch_size, replay._replay_capacity
@@ -56,7 +58,7 @@ def values_in_use(runner):
         # Adam's first step for a gradient of eps is half the learning rate.
         step, _ = agent.optimizer.update(np.float32(adam[3]), agent.optimizer.init(np.float32(0)))
         assert step == pytest.approx(-adam[0] / 2, rel=1e-4)
-        assert getattr(agent, "_replay_scheme", "uniform") == "uniform"
+        scheme = getattr(agent, "_replay_scheme", "uniform")
     schedule = agent.epsilon_decay_period, agent.min_replay_history, agent.epsilon_train
     ale = getattr(runner.environment, "ale", None)
     return {
@@ -73,6 +75,7 @@ def values_in_use(runner):
         "min_replay_history": agent.min_replay_history,
         "adam": adam,
         "update_horizon": horizon,
+        "replay_scheme": scheme,
         "sticky_probability": ale and ale.getFloat("repeat_action_probability"),
     }
 
@@ -93,18 +96,19 @@ def test_every_shipped_file_builds_its_agent_from_any_directory(
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("agent", runs.AGENTS)
+@pytest.mark.parametrize("agent", [*runs.AGENTS, "dqn", "c51"])
 def test_the_built_agent_uses_table_2(agent, tmp_path):
     assert values_in_use(runs.build(tmp_path, f"atari/{agent}")) == TABLE_2
 
 
 @pytest.mark.parametrize("suite", ["minatar", "cartpole"])
-def test_all_four_agents_share_a_protocol_and_its_macros(suite, tmp_path):
+def test_the_agents_share_a_protocol_and_its_macros(suite, tmp_path):
     macros = ["replay_capacity = 777", "min_replay_history = 55"]
     values = [
-        values_in_use(runs.build(tmp_path, f"{suite}/{agent}", macros)) for agent in runs.AGENTS
+        values_in_use(runs.build(tmp_path, f"{suite}/{agent}", macros))
+        for agent in [*runs.AGENTS, "dqn", "c51"]
     ]
-    assert values == [values[0] | {"replay_capacity": 777, "min_replay_history": 55}] * 4
+    assert values == [values[0] | {"replay_capacity": 777, "min_replay_history": 55}] * 6
 
 
 @pytest.mark.parametrize(

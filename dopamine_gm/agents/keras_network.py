@@ -1,0 +1,116 @@
+"""Any Keras model as the layers below the head."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from dopamine_gm import seeding
+from dopamine_gm.agents.last_layers import LastLayers
+from dopamine_gm.agents.networks import BaseNetwork
+from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
+from dopamine_gm.agents.torso import Torso
+from dopamine_gm.errors import ConfigError
+
+# On a CPU, a model of inputs with fewer numbers than this runs faster as one XLA program.
+_SMALL_INPUT = 4096
+_FINGERPRINT = WEIGHTS + "fingerprint"
+# Far above what another device's rounding changes, even in bfloat16.
+_TOLERANCE = 0.05
+
+
+class KerasNetwork(BaseNetwork):
+    """The model maps scaled states to features of any shape, and the last layers are ours.
+
+    It is given images as [B, height, width, channels × stack], and other states as [B, numbers].
+
+    Args:
+        create: called with no arguments, it gives a new model.
+        torso: only its `input_scale`, `channels_first` and `dueling` apply.
+    """
+
+    def __init__(
+        self,
+        create: Callable[[], keras.Layer],
+        torso: Torso,
+        state_shape: Sequence[int],
+        head_bias: np.ndarray,
+        rng: np.random.Generator,
+        forecast: bool = False,
+    ) -> None:
+        *observation_shape, stack_size = state_shape
+        is_image = len(observation_shape) in (2, 3)
+        super().__init__(
+            torso.image_shape(observation_shape, stack_size)
+            if is_image
+            else [math.prod(state_shape)],
+            torso.input_scale,
+            torso.is_channels_first(observation_shape),
+        )
+        self._name = getattr(create, "__name__", "The network")
+        self._probe = np.random.default_rng(0).random((2, *self._input_shape), np.float32)
+        # Keras takes the seeds of its initializers and of its dropout from Python's generator.
+        with seeding.own_generators(int(rng.integers(2**32))):
+            self.model = self._create(create)
+            features = self._first_features()
+        self.last = LastLayers(features.shape[-1], head_bias, rng, torso.dueling, forecast)
+
+        # By position, as Keras's own names depend on the models that were made before.
+        own = {f"keras_{i}_{each.name}": each for i, each in enumerate(self.model.variables)}
+        moved = set(map(id, self.model.trainable_variables))
+        self._lower_weights = {name: each.value for name, each in own.items() if id(each) in moved}
+        self.weights = {name: each.value for name, each in own.items()} | self.last.weights("head")
+        self.trainable = self._lower_weights | self.last.weights("head")
+
+    def prefers_one_program(self, device: str) -> bool:
+        return "GPU" in device or math.prod(self._input_shape) < _SMALL_INPUT
+
+    def fingerprint(self) -> Arrays:
+        """Its features for two fixed inputs, which change with any layer that matters."""
+        return {_FINGERPRINT: self._features_of_probe()}
+
+    def check_fingerprint(self, read: Reader) -> None:
+        now = self._features_of_probe()
+        stored = read(_FINGERPRINT, out=np.empty_like(now))
+        if not np.linalg.norm(now - stored) <= _TOLERANCE * np.linalg.norm(stored):
+            raise ConfigError(
+                f"{self._name} is not the network that these weights were trained in: with them, "
+                "it gives other outputs. Put its code and its settings back, or start a new run."
+            )
+
+    def _lower(self, x: tf.Tensor, training: bool) -> tf.Tensor:
+        features = self.model(x, training=training)
+        if not tf.is_tensor(features) or features.shape.rank < 2:
+            raise ConfigError(f"{self._name} must give one tensor of features, [batch, ...].")
+        return tf.reshape(features, [-1, math.prod(features.shape[1:])])
+
+    def _penalties(self) -> list[tf.Tensor]:
+        return self.model.losses
+
+    def _features_of_probe(self) -> np.ndarray:
+        return tf.cast(self._lower(tf.constant(self._probe), training=False), tf.float32).numpy()
+
+    def _create(self, create: Callable[[], keras.Layer]) -> keras.Layer:
+        if keras.backend.backend() != "tensorflow":
+            raise ConfigError("A network needs Keras on TensorFlow. Set KERAS_BACKEND=tensorflow.")
+        if not isinstance(model := create(), keras.Layer):
+            raise ConfigError(
+                f"{self._name} must give a Keras model, not {type(model).__name__}. "
+                "docs/extending.md has an example."
+            )
+        return model
+
+    def _first_features(self) -> np.ndarray:
+        """The first call is the one that makes the model's weights."""
+        try:
+            return self._features_of_probe()
+        except ConfigError:
+            raise
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            raise ConfigError(
+                f"{self._name} cannot take this task's inputs, of shape "
+                f"{['batch', *self._input_shape]}. Change it, or unset the agent's network. "
+                f"Keras says: {error}"
+            ) from error

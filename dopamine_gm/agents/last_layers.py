@@ -1,0 +1,92 @@
+"""The layers that turn any network's hidden features into raw outputs."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+
+@dataclasses.dataclass
+class Layer:
+    """Weights are drawn as in Dopamine's QR-DQN and IQN networks."""
+
+    kernel: tf.Variable
+    bias: tf.Variable
+
+    @classmethod
+    def draw(cls, shape: Sequence[int], rng: np.random.Generator, bias: np.ndarray) -> "Layer":
+        limit = math.sqrt(math.sqrt(3) / math.prod(shape[:-1]))
+        kernel = rng.uniform(-limit, limit, shape)
+        return cls(tf.Variable(kernel, dtype=tf.float32), tf.Variable(bias, dtype=tf.float32))
+
+    def named(self, name: str | int) -> dict[str, tf.Variable]:
+        return {f"kernel_{name}": self.kernel, f"bias_{name}": self.bias}
+
+    def cast(self, dtype: tf.DType) -> list[tf.Tensor]:
+        return [tf.cast(weight.value(), dtype) for weight in (self.kernel, self.bias)]
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        """As a dense layer, in the dtype of `x`."""
+        kernel, bias = self.cast(x.dtype)
+        return _matmul(x, kernel) + bias
+
+
+class LastLayers:
+    """From features [B, F] to outputs [B, actions, size], or twice that size with a forecast.
+
+    Args:
+        head_bias: the first outputs, shape [actions, size].
+        dueling: each output is the state's own, plus the action's offset from the mean of all
+            actions' (Wang et al. 2016, equation 9).
+        forecast: appends a second head's outputs, from which no gradient reaches the features.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        head_bias: np.ndarray,
+        rng: np.random.Generator,
+        dueling: bool,
+        forecast: bool,
+    ) -> None:
+        def layer(bias: np.ndarray) -> Layer:
+            return Layer.draw([features, bias.size], rng, bias.ravel())
+
+        self._shape = head_bias.shape
+        self.head = layer(head_bias)
+        self._state = layer(head_bias.mean(0)) if dueling else None
+        self._forecast = layer(head_bias) if forecast else None
+
+    def weights(self, head_name: str | int) -> dict[str, tf.Variable]:
+        state = self._state.named("state") if self._state else {}
+        return self.head.named(head_name) | state | self.forecast_weights
+
+    @property
+    def forecast_weights(self) -> dict[str, tf.Variable]:
+        return self._forecast.named("forecast") if self._forecast else {}
+
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        features = tf.cast(features, tf.float32)
+        outputs = tf.reshape(self.head(features), [-1, *self._shape])
+        if self._state:
+            outputs += self._state(features)[:, None] - tf.reduce_mean(outputs, 1, keepdims=True)
+        if self._forecast:
+            forecast = self._forecast(tf.stop_gradient(features))
+            outputs = tf.concat([outputs, tf.reshape(forecast, [-1, *self._shape])], -1)
+        return outputs
+
+
+def _matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """x @ kernel. Its gradient transposes the small batch, not the large kernel."""
+
+    @tf.custom_gradient
+    def product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            dx = tf.transpose(tf.matmul(kernel, dy, transpose_b=True))
+            return dx, tf.matmul(x, dy, transpose_a=True)
+
+        return tf.matmul(x, kernel), gradient
+
+    return product(x, kernel)

@@ -1,0 +1,97 @@
+"""The loss, as a function of the online network and its frozen copy."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from dopamine_gm.agents.batch import Batch, Layout, Sample
+from dopamine_gm.agents.heads import Head
+from dopamine_gm.agents.networks import Forward
+from dopamine_gm.agents.targets import Greedy, Returns, Target
+from dopamine_gm.agents.update_rules import UpdateRule
+from dopamine_gm.distributions import Distribution
+from dopamine_gm.metrics import Cramer, Metric
+from dopamine_gm.risk import RiskMeasure
+
+
+class Pair(NamedTuple):
+    """Two distributions of batch [B]. No gradient passes through the target."""
+
+    prediction: Distribution
+    target: Distribution
+
+
+@dataclasses.dataclass
+class Objective:
+    """What is minimised.
+
+    Attributes:
+        yardstick: trains a forecast, and gives priorities. Unlike some metrics, the default is a
+            true distance, finite against a terminal target, and with unbiased gradients.
+    """
+
+    head: Head
+    metric: Metric
+    risk: RiskMeasure
+    update_rule: UpdateRule
+    target: Target = dataclasses.field(default_factory=Greedy)
+    yardstick: Metric = dataclasses.field(default_factory=Cramer)
+
+    def loss(
+        self, online: Forward, frozen: Forward, sample: Sample
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """A scalar with the gradient of the batch's mean distance, though not its value.
+
+        For a weighted sample, also each transition's distance [B], to be its priority.
+        """
+        control, forecast = self.pairs(online, frozen, sample)
+        losses = self.metric.surrogate(*control)
+        if forecast:
+            losses += self.yardstick.surrogate(*forecast)
+        if sample.weights is None:
+            return tf.reduce_mean(losses), None
+        distances = tf.sqrt(tf.maximum(self.yardstick(*control), 0))
+        return tf.reduce_mean(sample.weights * losses), distances
+
+    def pairs(self, online: Forward, frozen: Forward, sample: Sample) -> tuple[Pair, Pair | None]:
+        """That of the head which chooses actions, and that of the forecast if there is one."""
+        batch = sample.batch
+        bellman = self.target(self._returns(online), self._returns(frozen), self.risk, batch)
+        outputs = online(batch.states, training=True)
+        prediction = self.control(outputs).select(batch.actions)
+        control = self._pair(prediction, self.update_rule(prediction, bellman))
+        if sample.longer is None:
+            return control, None
+        forecast = self.forecast(outputs).select(batch.actions)
+        return control, self._pair(forecast, self._forecast_target(frozen, sample.longer))
+
+    def control(self, outputs: tf.Tensor) -> Distribution:
+        """The returns that choose actions, from raw outputs [B, actions, size]."""
+        return self.head(outputs[..., : self.head.size])
+
+    def forecast(self, outputs: tf.Tensor) -> Distribution:
+        """The second head's returns, or the only head's."""
+        return self.head(outputs[..., -self.head.size :])
+
+    def check(self, layout: Layout, num_actions: int) -> None:
+        """Refuses parts that have no meaning together, by trying them on one blank transition."""
+        one = dataclasses.replace(layout, batch_size=1)
+        outputs = tf.constant(np.tile(self.head.initial_bias(), (1, num_actions, 1)), tf.float32)
+
+        def untrained(states: tf.Tensor, training: bool = False) -> tf.Tensor:
+            return outputs
+
+        self.loss(untrained, untrained, one.for_networks(tf.zeros(one.size, tf.uint8)))
+
+    def _forecast_target(self, frozen: Forward, longer: Batch) -> Distribution:
+        outputs = frozen(longer.next_states)
+        choice = tf.argmax(self.risk(self.control(outputs)), -1)
+        return self.forecast(outputs).select(choice).affine(longer.rewards, longer.discounts)
+
+    def _pair(self, prediction: Distribution, target: Distribution) -> Pair:
+        return Pair(prediction, self.head.project(target).map(tf.stop_gradient))
+
+    def _returns(self, network: Forward) -> Returns:
+        return lambda states, training=False: self.control(network(states, training))

@@ -1,0 +1,77 @@
+"""Prioritized replay (Schaul et al. 2016), with the fixed exponents of Dopamine's Rainbow."""
+
+import numpy as np
+
+from dopamine_gm.agents.batch import Layout
+from dopamine_gm.agents.replay import Replay
+from dopamine_gm.agents.state import Arrays, Reader
+from dopamine_gm.agents.sum_tree import SumTree
+
+# Distances are fetched from the device once in this many updates, so that it seldom waits.
+UPDATES_BETWEEN_PRIORITIES = 16
+_LEAST_PRIORITY = 1e-5
+
+
+class PrioritizedReplay(Replay):
+    """Draws a transition with a chance in proportion to its priority p, and weighs it by 1 / √p.
+
+    A new transition has the highest priority so far. Weights are divided by the batch's largest.
+    """
+
+    def __init__(self, layout: Layout, capacity: int, update_horizon: int, gamma: float) -> None:
+        super().__init__(layout, capacity, update_horizon, gamma)
+        self._tree = SumTree(capacity)
+        self._highest = np.ones(1)
+        self._admitted = 0  # Steps before this one have been given a priority.
+        self._drawn = np.zeros((UPDATES_BETWEEN_PRIORITIES, layout.batch_size), np.int64)
+        self._samples = 0
+
+    @property
+    def wants_priorities(self) -> bool:
+        return self._samples % UPDATES_BETWEEN_PRIORITIES == 0
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """A packed batch, with one transition from each of B equal shares of the priorities."""
+        low, high = self._usable()
+        self._admit(low, high)
+        size = self.layout.batch_size
+        slots = self._tree.find((np.arange(size) + rng.random(size)) / size)
+        steps = low + (slots - low) % self.capacity
+        self._drawn[self._samples % UPDATES_BETWEEN_PRIORITIES] = steps
+        self._samples += 1
+
+        packed = self.gather(steps)
+        priorities = self._tree.leaves[slots]
+        self.layout.view_all(packed).weights[:] = np.sqrt(priorities.min() / priorities)
+        return packed
+
+    def set_priorities(self, distances: np.ndarray) -> None:
+        """For the latest samples, oldest first: shape [UPDATES_BETWEEN_PRIORITIES, B]."""
+        still_stored = self._drawn >= self._usable()[0]
+        priorities = np.maximum(distances[still_stored], _LEAST_PRIORITY)
+        self._tree.set(self._drawn[still_stored] % self.capacity, priorities)
+        self._highest[0] = priorities.max(initial=self._highest[0])
+
+    def state(self) -> Arrays:
+        return super().state() | {
+            "replay/highest_priority": self._highest,
+            "replay/drawn": self._drawn,
+            "replay/progress": np.array([self._admitted, self._samples]),
+        }
+
+    def restore(self, read: Reader) -> None:
+        super().restore(read)
+        self._admitted, self._samples = map(int, read("replay/progress"))
+        self._tree.set(np.arange(self.capacity), self._tree.leaves)
+
+    def _storage(self) -> Arrays:
+        return super()._storage() | {"replay/priorities": self._tree.leaves}
+
+    def _admit(self, low: int, high: int) -> None:
+        """Gives new transitions their priority, and none to the slots that cannot be drawn."""
+        # Once the ring has wrapped, the steps past `add_count` stand for its oldest slots.
+        end = low + self.capacity if self.add_count > self.capacity else self.add_count
+        steps = np.arange(max(self._admitted, low), end)
+        usable = (steps < high) & ~self._is_cut(steps)
+        self._tree.set(steps % self.capacity, self._highest * usable)
+        self._admitted = high
