@@ -25,8 +25,14 @@ CONTENDERS = {
     "gm_expectile": ("gm_dqn", ["GMDQNAgent.risk = @Expectile()", "Expectile.alpha = 0.05"]),
     "gm_bfloat16": ("gm_dqn", ["GMDQNAgent.precision = 'bfloat16'"]),
     "gm_hidden_outside_xla": ("gm_dqn", ["GMDQNAgent.jit_hidden = False"]),
+    "gm_prioritized": ("gm_dqn", ["GMDQNAgent.replay_scheme = 'prioritized'"]),
+    "gm_munchausen_forecast": (
+        "gm_dqn",
+        ["GMDQNAgent.target = @Munchausen()", "GMDQNAgent.forecast = @Forecast()"],
+    ),
     "mmdqn_multiquadric": ("mmdqn", []),
     "mmdqn_rbf_mixture": ("mmdqn", ["MMD.kernel = @RBFMixture()"]),
+    "mmdqn_prioritized": ("mmdqn", ["MMDQNAgent.replay_scheme = 'prioritized'"]),
     "iqn": ("iqn", []),
 }
 AT_ONCE = 4

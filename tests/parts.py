@@ -13,6 +13,26 @@ def with_state(activation="relu"):
     return keras.Sequential([keras.layers.Flatten(), dense, norm, *last])
 
 
+@gin.configurable
+class Inner(keras.Layer):
+    def __init__(self, width=3):
+        super().__init__()
+        self.dense = keras.layers.Dense(width)
+
+    def call(self, x):
+        return self.dense(x)
+
+
+@gin.configurable
+class Outer(keras.Model):
+    def __init__(self, copies=1):
+        super().__init__()
+        self.inner, self.copies = Inner(), copies
+
+    def call(self, x):
+        return keras.ops.tile(self.inner(x), [1, self.copies])
+
+
 # For each: what the method's name adds, and the bindings, where AGENT is either of ours.
 SHARED = {
     "double": ("Double", ["AGENT.target = @Double()"]),

@@ -170,7 +170,7 @@ class Corners(Plain):
 
 
 class NoisyArms(Plain):
-    """After Sutton and Barto's Example 6.7: one free step, and then 16 arms that each pay N(0, 1)."""
+    """After Sutton and Barto's Example 6.7: a free step, then 16 arms that each pay N(0, 1)."""
 
     observation_space = spaces.Discrete(2)
     action_space = spaces.Discrete(16)

@@ -3,7 +3,13 @@ import pytest
 import tensorflow as tf
 from scipy import integrate, stats
 
-from dopamine_gm.distributions import GaussianMixture, MultivariateGaussianMixture, Particles
+from dopamine_gm import metrics, risk
+from dopamine_gm.distributions import (
+    Categorical,
+    GaussianMixture,
+    MultivariateGaussianMixture,
+    Particles,
+)
 from dopamine_gm.errors import ConfigError
 from tests.maths import random_mixture, random_multivariate
 
@@ -93,3 +99,16 @@ def test_multivariate_moments_density_and_weighted_sum():
 def test_bad_input(attempt, message):
     with pytest.raises(ConfigError, match=message):
         attempt()
+
+
+def test_atoms_against_scipy():
+    weights, values = [0.5, 0.0, 0.2, 0.3], [4, 9, -1, 2]
+    ours, theirs = Categorical(weights, values), stats.rv_discrete(values=(values, weights))
+    assert (float(ours.mean()), float(ours.variance())) == pytest.approx(theirs.stats())
+    x = np.arange(-2, 10, 0.5)
+    np.testing.assert_allclose(ours.cdf(x), theirs.cdf(x), atol=1e-12)
+    for alpha in (0.1, 0.2, 0.3, 0.99):
+        assert float(ours.quantile(alpha)) == theirs.ppf(alpha)
+    assert float(risk.CVaR(0.4)(ours)) == pytest.approx((-1 * 0.2 + 2 * 0.2) / 0.4)
+    energy = stats.energy_distance(values, [0, 3], weights)
+    assert float(metrics.Cramer()(ours, Particles([0, 3]))) == pytest.approx(energy**2 / 2)

@@ -73,6 +73,12 @@ def test_the_configuration_example(tmp_path):
     assert (runner.environment.game, runner.seed, runner.agent.risk.alpha) == ("Seaquest", 3, 0.05)
 
 
+def test_the_example_of_optional_parts(tmp_path):
+    (tmp_path / "mine.gin").write_text(*examples("docs/parts.md", "gin"))
+    parts = runs.build(tmp_path / "run", tmp_path / "mine.gin").agent.info.parts
+    assert parts == ("Energy", "Munchausen", "Forecast", "LayerNorm")
+
+
 def test_the_sweep_example(tmp_path):
     loading.parse([], examples("docs/sweeps.md", "gin"))
     answer = preflight._inspect(grid.Sweep().cells(), tmp_path, 1)

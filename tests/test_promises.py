@@ -72,3 +72,8 @@ def test_a_slurm_job_that_is_still_queued_loads():
     job = pickle.loads((runs.FIXTURES / "slurm_job.pkl").read_bytes())
     assert (type(job), type(job.cell), job.gpu) == (slurm._Job, Cell, False)
     assert "--gin_bindings=gamma = 0.9" in job.cell.command(job.base_dir)
+
+
+def test_a_gin_file_that_imports_the_benchmarks_quantile_loss(tmp_path):
+    bindings = ["import benchmarks.quantile_huber", "MMDQNAgent.metric = @QuantileHuber()"]
+    assert runs.build(tmp_path, "cartpole/mmdqn", bindings).agent.info.parts == ("QuantileHuber",)

@@ -19,9 +19,11 @@ from dopamine_gm.environments import AtariEnvironment
 from dopamine_gm.training.runner import ResumableRunner
 
 BATCH_SIZES, ACTION_WIDTHS = (32, 128, 512), (1, 16, 256)
-_NOT_ON_A_GPU = ("qr_dqn", "iqn", "gm_hidden_outside_xla")
-PROGRAMS = {name: each for name, each in CONTENDERS.items() if name not in _NOT_ON_A_GPU} | {
-    "gm_cvar": ("gm_dqn", ["GMDQNAgent.risk = @CVaR()", "CVaR.alpha = 0.1"])
+# Those that are not ours, that differ only on a CPU, or whose batches have another layout.
+_LEFT_OUT = re.compile("qr_dqn|iqn|outside_xla|prioritized|forecast")
+PROGRAMS = {name: each for name, each in CONTENDERS.items() if not _LEFT_OUT.search(name)} | {
+    "gm_cvar": ("gm_dqn", ["GMDQNAgent.risk = @CVaR()", "CVaR.alpha = 0.1"]),
+    "gm_munchausen": ("gm_dqn", ["GMDQNAgent.target = @Munchausen()"]),
 }
 
 

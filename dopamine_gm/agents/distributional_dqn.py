@@ -20,7 +20,7 @@ from dopamine_gm.agents.forecast import Forecast
 from dopamine_gm.agents.heads import Head
 from dopamine_gm.agents.impala import Impala  # noqa: F401 (for gin)
 from dopamine_gm.agents.interface import AgentInfo, Assessment, Outcomes, Predictor
-from dopamine_gm.agents.keras_network import KerasNetwork
+from dopamine_gm.agents.keras_network import KerasNetwork, allow_gin_classes
 from dopamine_gm.agents.learner import Learner
 from dopamine_gm.agents.networks import BaseNetwork, Network
 from dopamine_gm.agents.objective import Objective
@@ -112,6 +112,7 @@ class DistributionalDQN(interface.Agent):
     @classmethod
     def build(cls, request: Request, **arguments: Any) -> Self:
         """For `register_agent`. The class's own bindings of `seed` and `tf_device` win."""
+        allow_gin_classes()  # A binding such as @Impala() makes one before it can be refused.
         task, bound = request.task, gin.get_bindings(cls)
         if task.observation_shape is not None:
             arguments["observation_shape"] = task.observation_shape

@@ -1,7 +1,9 @@
 """Any Keras model as the layers below the head."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -19,6 +21,15 @@ _SMALL_INPUT = 4096
 _FINGERPRINT = WEIGHTS + "fingerprint"
 # Far above what another device's rounding changes, even in bfloat16.
 _TOLERANCE = 0.05
+
+
+def allow_gin_classes(base: type[Any] = keras.Layer) -> None:
+    """Keras fails to make a `@gin.configurable` class, as gin's wrapper hides its arguments."""
+    for each in base.__subclasses__():
+        init = vars(each).get("__init__")
+        if inspect.isfunction(init) and hasattr(init, "__wrapped__"):
+            vars(init)["__signature__"] = inspect.signature(init)
+        allow_gin_classes(each)
 
 
 class KerasNetwork(BaseNetwork):
@@ -95,6 +106,7 @@ class KerasNetwork(BaseNetwork):
     def _create(self, create: Callable[[], keras.Layer]) -> keras.Layer:
         if keras.backend.backend() != "tensorflow":
             raise ConfigError("A network needs Keras on TensorFlow. Set KERAS_BACKEND=tensorflow.")
+        allow_gin_classes()
         if not isinstance(model := create(), keras.Layer):
             raise ConfigError(
                 f"{self._name} must give a Keras model, not {type(model).__name__}. "

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import datetime
+import itertools
 import signal
 import statistics
 from collections.abc import Sequence
@@ -27,10 +28,10 @@ class Status:
 
     @property
     def latest_score(self) -> str:
-        if not self.rows:
-            return "-"
-        phase = "eval" if self.rows[-1]["eval_return"] else "train"
-        return f"{float(self.rows[-1][f'{phase}_return']):,.1f} {phase}"
+        for row, phase in itertools.product(reversed(self.rows), ("eval", "train")):
+            if score := row[f"{phase}_return"]:
+                return f"{float(score):,.1f} {phase}"
+        return "-"
 
     @property
     def time_left(self) -> str:

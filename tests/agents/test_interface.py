@@ -47,6 +47,7 @@ def test_a_name_is_not_taken_over():
 def test_the_manuals_network_trains_loads_and_exports(tmp_path, monkeypatch):
     for name, language in [("my_network.py", "python"), ("mine.gin", "gin")]:
         (tmp_path / name).write_text(*examples("docs/extending.md", language))
+    assert sum(len(path.read_text().splitlines()) for path in tmp_path.iterdir()) < 25
     monkeypatch.syspath_prepend(tmp_path)
     short = ["Runner.num_iterations = 1", "Runner.evaluation_steps = 0", "epsilon_train = 1.0"]
     short += ["gamma = 0.9", "update_horizon = 1", "target_update_period = 50"]

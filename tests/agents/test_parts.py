@@ -41,7 +41,7 @@ FORECAST = ["GMDQNAgent.forecast = @Forecast()", "Forecast.horizon = 1"]
 
 @pytest.mark.learns
 @pytest.mark.parametrize(
-    ("agent", "method", "bindings"), slow_but(["mmdqn-munchausen", "c51_loss", "dqn"], PARTS)
+    ("agent", "method", "bindings"), slow_but(["mmdqn-munchausen", "dqn"], PARTS)
 )
 def test_it_learns_and_is_named_evaluated_and_exported(tmp_path, agent, method, bindings, capsys):
     run, model = str(tmp_path / "run"), str(tmp_path / "model")
@@ -55,12 +55,8 @@ def test_it_learns_and_is_named_evaluated_and_exported(tmp_path, agent, method, 
 
     assert cli.main(["export", run, f"--out={model}"]) == 0
     pictures = np.kron(np.eye(4, dtype="f").reshape(4, 2, 2), np.ones((3, 3), "f"))
-    assert tf.saved_model.load(model)(pictures[..., None])["action"].numpy().tolist() == [
-        0,
-        1,
-        2,
-        3,
-    ]
+    chosen = tf.saved_model.load(model)(pictures[..., None])["action"]
+    np.testing.assert_equal(chosen.numpy(), range(4))
 
 
 @pytest.mark.parametrize(("agent", "method", "bindings"), slow_but([], PARTS))
@@ -77,7 +73,7 @@ def test_it_trains_on_atari_and_is_watched(tmp_path, agent, method, bindings):
 
 @pytest.mark.parametrize(
     ("agent", "method", "bindings"),
-    slow_but(["gm_dqn-prioritized", "gm_dqn-keras", "rainbow"], PARTS),
+    slow_but(["gm_dqn-prioritized"], PARTS),
 )
 def test_it_resumes_to_identical_weights(tmp_path, agent, method, bindings):
     small = [
@@ -97,7 +93,7 @@ def test_it_resumes_to_identical_weights(tmp_path, agent, method, bindings):
 @pytest.mark.learns
 @pytest.mark.parametrize(("agent", "owner"), [("gm_dqn", "GMDQNAgent"), ("mmdqn", "MMDQNAgent")])
 def test_double_removes_most_of_the_maximisation_bias(tmp_path, agent, owner):
-    """Every value is 0. The noise is that of small batches, as the replay holds 1,000 pulls an arm."""
+    """Every value is 0. The noise is that of small batches: the replay has 1,000 pulls an arm."""
     arms = [*TOY, "game = 'tests.tasks:NoisyArms-v0'", "MMDQNAgent.num_particles = 8"]
     arms += ["min_replay_history = 30000", "Runner.training_steps = 30000", "batch_size = 8"]
     arms += ["learning_rate = 0.02", "target_update_period = 400"]
@@ -192,6 +188,12 @@ def test_only_an_update_moves_a_keras_networks_own_state(jit_compile):
     np.testing.assert_equal(frozen, {name: before[name] for name in frozen})
     agent.learner.sync_target()
     np.testing.assert_allclose(agent.learner.target(states), agent.learner.online(states))
+
+
+def test_gin_configures_a_keras_class_and_its_layers(tmp_path):
+    bindings = ["import tests.parts", "GMDQNAgent.network = @Outer", "Outer.copies = 2"]
+    agent = runs.build(tmp_path, "cartpole/gm_dqn", [*bindings, "Inner.width = 7"]).agent
+    assert agent.learner.online.last.head.kernel.shape[0] == 14
 
 
 def test_the_torsos_options_give_the_bundled_agents_the_same_network():

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import stats
 
 from dopamine_gm.analysis import calibration
-from dopamine_gm.distributions import GaussianMixture, Particles
+from dopamine_gm.distributions import Categorical, GaussianMixture, Particles
 
 COUNT = 20_000
 OUTCOMES = np.random.default_rng(0).normal(size=COUNT)
@@ -41,3 +42,12 @@ def test_a_lost_life_ends_a_return():
     returns = calibration.discounted_returns([1, 2, 4, 8], [False, True, False, False], 0.5)
     assert list(returns) == [2, 2, 8, 8]
     assert 0.99 ** calibration.horizon(0.99) < 0.01 < 0.99 ** (calibration.horizon(0.99) - 1)
+
+
+@pytest.mark.parametrize(("width", "coverage"), [(1, 0.9), (0.5, 2 * stats.norm.cdf(0.83) - 1)])
+def test_atoms_are_calibrated_when_they_are_the_projected_truth(width, coverage):
+    outcomes = np.random.default_rng(0).normal(size=4000)
+    quantiles = width * stats.norm.ppf((np.arange(500) + 0.5) / 500)
+    one = Categorical(np.full(500, 1 / 500), quantiles).project(-5, 5, 51)
+    found = calibration.calibrate(one.map(lambda x: tf.tile(x[None], (4000, 1))), outcomes)
+    assert found.coverage_90 == pytest.approx(coverage, abs=0.025)

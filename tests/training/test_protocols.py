@@ -25,10 +25,13 @@ def test_a_budget_of_300_steps_runs_300_on_pong(tmp_path, capsys):
         )
     rows = RunFolder(run).read_scores()
     assert [(row["steps"], row["train_return"]) for row in rows] == [("300", ""), ("600", "")]
-    assert runner.environment.ale.getEpisodeFrameNumber() == 1200
+    assert runner.agent.replay.add_count == 600 + 2  # and the observation at each cut
     assert runner.agent.training_steps == 600
     assert "No episode ended" in capsys.readouterr().out
+    gin.clear_config()
     assert cli.main(["status", str(run)]) == 0
+    assert cli.main(["report", str(run), f"--out={tmp_path / 'report'}"]) == 1
+    assert "adds no scores" in capsys.readouterr().err
 
 
 def test_a_cut_episode_is_a_time_out_and_has_no_score(tmp_path):
@@ -56,10 +59,8 @@ def test_a_training_schedule_evaluates_no_episodes(tmp_path):
         "ResumableRunner.evaluation_episodes = 3",
         "create_runner.schedule = 'continuous_train'",
     ]
-    assert (
-        runs.run(tmp_path, runs.LINEAR, [*PLAIN, *bindings]).history.scores[0]["eval_return"]
-        is None
-    )
+    (first, _) = runs.run(tmp_path, runs.LINEAR, [*PLAIN, *bindings]).history.scores
+    assert first["eval_return"] is None
 
 
 def frames_of(**variant):
@@ -83,10 +84,8 @@ def test_a_report_notes_another_variant_of_a_game(tmp_path, capsys):
     variant = ["AtariEnvironment.full_action_space = True", "AtariEnvironment.mode = 3"]
     runs.run(tmp_path / "runs/a", "atari/gm_dqn", short)
     assert runs.run(tmp_path / "runs/b", "atari/mmdqn", short + variant).agent.num_actions == 18
-    assert (
-        cli.main(["report", *(str(tmp_path / "runs" / x) for x in "ab"), f"--out={tmp_path}/out"])
-        == 0
-    )
+    folders = [str(tmp_path / "runs" / name) for name in "ab"]
+    assert cli.main(["report", *folders, f"--out={tmp_path}/out"]) == 0
     printed = capsys.readouterr().out
     assert "All 18 actions: False for GM-DQN (Energy); True for MMDQN" in printed
     assert "Game mode: the default for GM-DQN (Energy); 3 for MMDQN" in printed
@@ -94,7 +93,7 @@ def test_a_report_notes_another_variant_of_a_game(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("low", "high", "limit", "warnings"),
-    [(0, 10, 10, 0), (0, 2, 10, 1), (1, 10, 10, 1), (1, 10, 5, 0), (-5, 0.5, 5, 1)],
+    [(0, 10, 10, 0), (0, 2, 10, 1), (1, 10, 10, 1), (1, 10, 5, 0), (0, 0.5, 5, 1)],
 )
 def test_returns_that_leave_the_support_get_one_warning(
     tmp_path, capsys, low, high, limit, warnings
