@@ -95,7 +95,7 @@ def test_it_resumes_to_identical_weights(tmp_path, agent, method, bindings):
 def test_double_removes_most_of_the_maximisation_bias(tmp_path, agent, owner):
     """Every value is 0. The noise is that of small batches: the replay has 1,000 pulls an arm."""
     arms = [*TOY, "game = 'tests.tasks:NoisyArms-v0'", "MMDQNAgent.num_particles = 8"]
-    arms += ["min_replay_history = 30000", "Runner.training_steps = 30000", "batch_size = 8"]
+    arms += ["min_replay_history = 29990", "Runner.training_steps = 30000", "batch_size = 8"]
     arms += ["learning_rate = 0.02", "target_update_period = 400"]
     bias = {"Greedy": [], "Double": []}
     for target, found in bias.items():
