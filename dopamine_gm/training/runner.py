@@ -209,6 +209,7 @@ class ResumableRunner:
                     self._publish()
                 self._summarize(writer, row)
                 self._progress.end_iteration(row)
+        self.agent.summary_writer = None
         best = self.history.scores[self.history.best_iteration]
         phase = "train" if best["eval_return"] is None else "eval"
         score = best[f"{phase}_return"]

@@ -107,7 +107,6 @@ def test_double_removes_most_of_the_maximisation_bias(tmp_path, agent, owner):
                 runner.agent.learn()
                 if step > 4000 and step % 100 == 0:
                     found.append(np.mean(returns_at(runner, 0).mean()))
-    print({name: np.mean(found) for name, found in bias.items()})
     assert np.mean(bias["Greedy"]) > 0.15
     assert abs(np.mean(bias["Double"])) < np.mean(bias["Greedy"]) / 2
 
