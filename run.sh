@@ -7,7 +7,7 @@ usage="Usage: ./run.sh [COMMAND]
   train ARGS    Dopamine's train command: --base_dir D --gin_files F [--gin_bindings B]
   test [ARGS]   the tests; --slow adds the long ones, and other ARGS go to pytest
   setup         only install
-  sweep, status, report, evaluate, watch, export, fit, contraction: as dopamine-gm
+  sweep, status, report, evaluate, watch, export, doctor, fit, contraction: as dopamine-gm
 Set PYTHON to choose the interpreter, and GPU=1 to install the CUDA builds."
 
 root=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
@@ -94,7 +94,7 @@ case $command in
   setup) install; echo "Ready. For the dopamine-gm command, run: source $venv/bin/activate" ;;
   train) install; train "${@:2}" ;;
   test) install; cd "$root"; exec "$python" -m pytest -n 2 --dist worksteal "${@:2}" ;;
-  sweep | status | report | evaluate | watch | export | fit | contraction)
+  sweep | status | report | evaluate | watch | export | doctor | fit | contraction)
     install; start dopamine_gm "$@"
     ;;
   *) fail "there is no command '$command'."$'\n'"$usage" ;;

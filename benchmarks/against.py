@@ -4,13 +4,11 @@ python -m benchmarks.against COMMIT [--rounds 30] [--seconds 1.5] [NAME ...]
 """
 
 import argparse
-import subprocess
-import tempfile
 
 import numpy as np
 
 from benchmarks.speed import CONTENDERS, OURS, PEER, ratio
-from benchmarks.worker import Worker, recording
+from benchmarks.worker import Worker, checkout, recording
 
 
 def main() -> None:
@@ -21,9 +19,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.5, help="the length of one turn")
     options = parser.parse_intermixed_args()
 
-    with tempfile.TemporaryDirectory() as earlier, recording() as recorded:
-        archive = subprocess.check_output(["git", "archive", options.commit])
-        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+    with checkout(options.commit) as earlier, recording() as recorded:
         print(f"| agent | steps/s | at {options.commit} | ratio: median (quartiles) |")
         print("|---" * 4 + "|")
         for name in options.names:

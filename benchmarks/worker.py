@@ -1,14 +1,16 @@
-"""One agent on real Asterix with a full replay, in a process of its own, timed on request.
+"""One agent on Asterix with a full replay, in a process of its own, timed on request.
 
 It imports by the released paths, so that it can time any release's code.
 """
 
 import contextlib
+import itertools
 import math
 import multiprocessing
 import os
 import pickle
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,8 +20,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 RECORDED_STEPS = 100_000
+_PIECE = 250
 _RECORD = np.dtype([("frame", "u1", (84, 84)), ("action", "i4"), ("reward", "f4"), ("end", "?")])
 
 
@@ -34,16 +38,38 @@ def recording() -> Iterator[Path]:
         yield path
 
 
+@contextlib.contextmanager
+def checkout(commit: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield folder
+
+
 def _record(path: Path) -> None:
     from dopamine_gm.plugin.environments import AtariEnvironment
 
-    environment, rng = AtariEnvironment("Asterix"), np.random.default_rng(0)
-    frame = environment.reset()
     with path.open("wb") as file:
-        for action in rng.integers(environment.action_space.n, size=RECORDED_STEPS):
+        for records in _random_play(AtariEnvironment("Asterix")):
+            file.write(np.array(records, _RECORD).tobytes())
+
+
+def _pieces(recorded: Path) -> Iterator[np.ndarray]:
+    """A few records at a time, so that the file adds nothing to the peak memory."""
+    with recorded.open("rb") as file:
+        while len(records := np.fromfile(file, _RECORD, _PIECE)):
+            yield records
+
+
+def _random_play(environment: Any) -> Iterator[list[tuple[Any, ...]]]:
+    frame, rng = environment.reset(), np.random.default_rng(0)
+    for _ in range(RECORDED_STEPS // _PIECE):
+        records = []
+        for action in rng.integers(environment.action_space.n, size=_PIECE):
             following, reward, end, _ = environment.step(action)
-            file.write(np.array((frame, action, np.sign(reward), end), _RECORD).tobytes())
+            records.append((frame, action, np.sign(reward), end))
             frame = environment.reset() if end else following
+        yield records
 
 
 class Worker:
@@ -88,7 +114,8 @@ class Subject:
         import gin
         import tensorflow as tf
 
-        gin.parse_config_files_and_bindings([f"gin_configs/atari/{agent}.gin"], bindings)
+        name = agent if "/" in agent else f"atari/{agent}"
+        gin.parse_config_files_and_bindings([f"gin_configs/{name}.gin"], bindings)
         from dopamine_gm.plugin.runner import ResumableRunner
 
         self.runner = ResumableRunner(folder)
@@ -97,21 +124,36 @@ class Subject:
         self.bundled = getattr(self.agent, "agent", None)
         # Past the decay of epsilon, so that 99% of actions need the network.
         (self.bundled or self.agent).training_steps = 2_000_000
+        self.stopwatches: dict[bool, Any] = {}
+        self.stage = self.runner.stage() if hasattr(self.runner, "stage") else None
         for _ in range(gin.query_parameter("%replay_capacity") // RECORDED_STEPS):
-            self._fill(recorded)
+            self._fill(recorded if name.startswith("atari/") else None)
 
-    def _fill(self, recorded: Path) -> None:
-        # Read piece by piece, so that the file adds nothing to the peak memory.
-        with recorded.open("rb") as file:
-            while len(records := np.fromfile(file, _RECORD, 1000)):
-                for record in records:
-                    if self.bundled:
-                        self.bundled._store_transition(*record)
-                    else:
-                        self.agent.replay.add(*record)
+    def _fill(self, recorded: Path | None) -> None:
+        """MinAtar needs no recording: its random play is quick."""
+        lanes = itertools.cycle(range(getattr(self.agent, "num_envs", 1)))
+        pieces = _pieces(recorded) if recorded else _random_play(self.runner.environment)
+        for records, lane in zip(pieces, lanes, strict=False):
+            for record in records:
+                if self.bundled:
+                    self.bundled._store_transition(*record)
+                else:
+                    self.agent.replay.add(*record, *[lane] * (lane > 0))
 
     def rate(self, seconds: float, evaluating: bool = False) -> float:
-        """Steps a second in the runner's own episode loop, over whole update periods."""
+        """Steps a second in the runner's own loop, over whole update periods."""
+        if self.stage is None:
+            return self._released_rate(seconds, evaluating)
+        from dopamine_gm.training.timing import Stopwatch
+
+        if evaluating not in self.stopwatches:
+            # The two phases share their environments, so only one can be under way.
+            self.stopwatches = {
+                evaluating: Stopwatch(self.stage, "eval" if evaluating else "train")
+            }
+        return self.stopwatches[evaluating].rate(seconds, self.agent.update_period)
+
+    def _released_rate(self, seconds: float, evaluating: bool) -> float:
         from dopamine_gm.plugin import episodes
 
         self.agent.eval_mode = evaluating
@@ -127,6 +169,21 @@ class Subject:
                 episodes.play(self.agent, self.runner.environment, self.runner.settings, after_step)
         self.agent.end_episode(0.0, True)
         return (len(times) - 1) / (times[-1] - times[0])
+
+    def evaluate_rate(self, episodes: int) -> float:
+        """Steps a second over all of `evaluate`, with its compiling and its emulators' starts."""
+        import gin
+
+        with gin.unlock_config():
+            from dopamine_gm.experiments import evaluation
+
+            import dopamine_gm
+
+        if not self.runner.folder.has_checkpoint():
+            self.checkpoint_seconds()
+        policy, started = dopamine_gm.load_policy(self.runner.folder.path), time.perf_counter()
+        steps = sum(evaluation.evaluate(policy, episodes)["lengths"])
+        return steps / (time.perf_counter() - started)
 
     def checkpoint_seconds(self) -> float:
         """Ours for our agents, and Dopamine's own for the bundled ones."""
@@ -144,6 +201,9 @@ class Subject:
     def peak_bytes(self) -> int:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak if sys.platform == "darwin" else 1024 * peak
+
+    def emulator_bytes(self) -> int:
+        return sum(child.memory_info().rss for child in psutil.Process().children())
 
     def device(self) -> str:
         return self.agent.device

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dopamine_gm import moved
+from dopamine_gm.machine import cpu
 
 if TYPE_CHECKING:
     from dopamine_gm.trained.policy import Policy
@@ -17,6 +18,7 @@ __version__ = "0.1.0"
 __getattr__ = moved.names_of("")
 
 moved.install()
+cpu.prefer_onednn()
 
 
 def load_policy(

@@ -85,7 +85,9 @@ def _evaluate(options: argparse.Namespace) -> None:
     calibrate = options.calibration or options.plot is not None
     results = [
         {"run": run, "weights": options.weights, "gin_bindings": options.gin_bindings}
-        | evaluation.evaluate(policy, options.episodes, options.seed, options.alpha, calibrate)
+        | evaluation.evaluate(
+            policy, options.episodes, options.seed, options.alpha, calibrate, options.num_envs
+        )
         for run, policy in zip(options.runs, policies, strict=True)
     ]
     as_json = json.dumps(results if len(results) > 1 else results[0], indent=2)
@@ -111,6 +113,17 @@ def _export(options: argparse.Namespace) -> None:
 
     export.write(policy, options.out)
     print(f"Wrote a SavedModel to {options.out}")
+
+
+def _doctor(options: argparse.Namespace) -> int:
+    with notices.dropped():
+        from dopamine_gm.doctor import report
+    from dopamine_gm.output import console
+
+    found = report.examine((lambda _: None) if options.json else console.say)
+    if options.json:
+        print(json.dumps(found, indent=2))
+    return 0 if found["passed"] else 1
 
 
 def _fit(options: argparse.Namespace) -> None:
@@ -211,6 +224,12 @@ def _parser() -> argparse.ArgumentParser:
     add("runs", nargs="+", metavar="RUN", help="run folders, shown side by side")
     add("--episodes", type=int, default=30, help="default: 30")
     add("--seed", type=int, default=0)
+    add(
+        "--num_envs",
+        type=int,
+        metavar="N",
+        help="episodes at once (default: 16 on Atari, 64 on MinAtar, and otherwise 1)",
+    )
     add("--alpha", type=float, default=0.1, help="the level of the scores' CVaR (default: 0.1)")
     add("--calibration", action="store_true", help="compare predicted returns with real ones")
     add("--plot", type=_path, metavar="FILE", help="calibrate, and draw the PIT histograms")
@@ -225,6 +244,9 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_export, "write a policy as a TensorFlow SavedModel", override)
     add("run", metavar="RUN")
     add("--out", type=_path, required=True, help="the folder to write to")
+
+    add = command(_doctor, "check this machine's devices and updates, and time it: 2 minutes")
+    add("--json", action="store_true", help="print the findings as JSON, for a bug report")
 
     for call, summary, example in [
         (_fit, "fit particles to a mixture with each kernel", "FitTest.steps = 500"),

@@ -79,21 +79,20 @@ class Expectile(_AtLevel):
     def __call__(self, p: Univariate) -> tf.Tensor:
         wide = p.cast(tf.float64)
         fixed = wide.map(tf.stop_gradient)
-        mean = fixed.mean()
-        resolution = 1e-12 if p.dtype == tf.float64 else 1e-6
-        tolerance = resolution * (fixed.stddev() + 1e-3 * tf.abs(mean))
 
         def newton_step(p: Univariate, x: tf.Tensor) -> tf.Tensor:
             imbalance = (1 - 2 * self.alpha) * p.shortfall(x) + self.alpha * (x - p.mean())
             return -imbalance / ((1 - 2 * self.alpha) * fixed.cdf(x) + self.alpha)
 
-        def advance(x: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            step = newton_step(fixed, x)
-            return x + step, tf.reduce_any(tf.abs(step) > tolerance)
-
         # The imbalance is increasing and either convex or concave, so Newton needs no bracket.
-        root, _ = tf.while_loop(
-            lambda _, moving: moving, advance, (mean, True), maximum_iterations=100
+        # Its slope can halve only so often, which bounds the slow steps before the quick last ones.
+        # A fixed number of steps spares a GPU from waiting after each.
+        halvings = math.ceil(-math.log2(min(self.alpha, 1 - self.alpha)))
+        (root,) = tf.while_loop(
+            lambda _: True,
+            lambda x: [x + newton_step(fixed, x)],
+            [fixed.mean()],
+            maximum_iterations=min(halvings + 5, 100),
         )
         root = tf.stop_gradient(root)
         return tf.cast(numerics.with_gradient_of(newton_step(wide, root), root), p.dtype)

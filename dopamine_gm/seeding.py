@@ -3,21 +3,38 @@
 import contextlib
 import random
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 
 @contextlib.contextmanager
-def own_generators(seed: int) -> Iterator[None]:
+def own_generators(seed: int, state: list[Any] | None = None) -> Iterator[None]:
     """Seeds NumPy's and Python's global generators, and gives the caller's back afterwards.
 
-    Dopamine's replays draw from them, and so do Keras and many tasks.
+    Dopamine's replays draw from them, and so do Keras and many tasks. Given a `global_state`,
+    they go on from that.
     """
-    states = np.random.get_state(), random.getstate()
-    np.random.seed(seed)
-    random.seed(seed)
+    callers = np.random.get_state(), random.getstate()
+    seed_globals(seed)
+    if state:
+        of_numpy, (version, numbers, gaussian) = state
+        np.random.set_state(tuple(of_numpy))
+        random.setstate((version, tuple(numbers), gaussian))
     try:
         yield
     finally:
-        np.random.set_state(states[0])
-        random.setstate(states[1])
+        np.random.set_state(callers[0])
+        random.setstate(callers[1])
+
+
+def seed_globals(seed: int) -> None:
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+def global_state() -> list[Any]:
+    """NumPy's and Python's, as JSON would give them back."""
+    of_numpy = [np.asarray(part).tolist() for part in np.random.get_state()]
+    version, numbers, gaussian = random.getstate()
+    return [of_numpy, [version, list(numbers), gaussian]]

@@ -54,5 +54,11 @@ class LinearAgent(Agent):
         if not weights_only:
             read("errors", out=self.errors)
 
+    def state_in_phase(self):
+        return self.actor.state()
+
+    def restore_in_phase(self, read):
+        self.actor.restore(read)
+
 
 register_agent("linear", "Linear Q", LinearAgent)

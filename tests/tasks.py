@@ -183,6 +183,15 @@ class NoisyArms(Plain):
         return 1, self.np_random.normal() * (self.time == 2), self.time == 2, False, {}
 
 
+class ShortOrLong(Plain):
+    """An episode has 1 step or 40, with equal chances."""
+
+    def step(self, action):
+        self.time += 1
+        ends = self.time == 40 or (self.time == 1 and self.np_random.random() < 0.5)
+        return np.zeros(3, np.float32), 1.0, ends, False, {}
+
+
 gym.register("Adapted-v0", entry_point=lambda: Adapter(OldGym()))
 for task in (Plain, *Plain.__subclasses__()):
     gym.register(f"{task.__name__}-v0", entry_point=task)

@@ -1,12 +1,14 @@
 """Acting, for agents in training and for loaded policies alike: frame stacks and ε-greedy."""
 
 import itertools
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dopamine_gm.agents.frame_stack import FrameStack
+from dopamine_gm.agents.state import Arrays, Reader
 
 
 class Actor:
@@ -42,8 +44,7 @@ class Actor:
     def see(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
         """Adds observations [N, *observation] to their episodes' stacks, and gives `states`."""
         if len(observations) != len(self.states):
-            _, *shape, size = self.states.shape
-            self._stack = FrameStack((len(observations), *shape), size, self.states.dtype)
+            self._resize(len(observations))
         if any(starts):
             self.states[np.asarray(starts, bool)] = 0
         self._stack.push(observations)
@@ -57,3 +58,18 @@ class Actor:
         for index in itertools.compress(itertools.count(), explores):
             actions[index] = self.rng.integers(self._num_actions)
         return actions
+
+    def state(self, prefix: str = "phase/") -> Arrays:
+        """For `Agent.state_in_phase`: its stacks and its generator."""
+        generator = np.frombuffer(json.dumps(self.rng.bit_generator.state).encode(), np.uint8)
+        return {f"{prefix}states": self.states, f"{prefix}generator": generator}
+
+    def restore(self, read: Reader, prefix: str = "phase/") -> None:
+        states = read(f"{prefix}states")
+        self._resize(len(states))
+        self.states[:], self.observations[:] = states, states[..., -1]
+        self.rng.bit_generator.state = json.loads(read(f"{prefix}generator").tobytes())
+
+    def _resize(self, count: int) -> None:
+        _, *shape, size = self.states.shape
+        self._stack = FrameStack((count, *shape), size, self.states.dtype)

@@ -41,6 +41,7 @@ class Layout:
     reward_shape: tuple[int, ...] = ()
     weighted: bool = False
     forecast_horizon: int = 0  # 0 for no forecast
+    num_envs: int = 1  # that fill the replay
 
     @functools.cached_property
     def _fields(self) -> dict[str, tuple[slice, np.dtype, tuple[int, ...]]]:

@@ -50,12 +50,7 @@ class Function:
 
 def predictor(assess: Assessment, device: str) -> Predictor:
     """One compiled call for some returns and their values."""
-
-    def predict(inputs: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        returns, values = assess(inputs)
-        return returns[0], values[0]
-
-    function = Function(predict, device)
+    function = Function(assess, device)
 
     def with_numpy_values(inputs: np.ndarray) -> tuple[Any, np.ndarray]:
         returns, values = function(inputs)

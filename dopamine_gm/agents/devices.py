@@ -1,10 +1,13 @@
-"""Chooses TensorFlow's device."""
+"""Chooses and describes devices."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 from dopamine_gm.errors import ConfigError, RunError, is_from_task
 from dopamine_gm.machine import nvidia
@@ -16,6 +19,12 @@ def allocate_on_demand() -> None:
     with contextlib.suppress(RuntimeError):
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def share_gpu_with_jax() -> None:
+    """Both libraries start in one process, so neither may take the whole GPU."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    allocate_on_demand()
 
 
 def select(requested: str | None) -> str:
@@ -46,6 +55,20 @@ def describe(name: str) -> str:
     device = physical[min(int(index), len(physical) - 1)]
     model = tf.config.experimental.get_device_details(device).get("device_name")
     return f"{name[1:]} ({model})" if model else name[1:]
+
+
+def describe_jax(device: Any) -> str:
+    model = "" if device.platform == "cpu" else f" ({device.device_kind})"
+    return f"{device.platform.upper()}:{device.id}{model}"
+
+
+def uses_onednn() -> bool:
+    return bool(_pywrap_util_port.IsMklEnabled())
+
+
+def allows_tf32(device: str, library_allows: bool) -> bool:
+    """Whether a GPU from Ampere on may round float32 factors to 10 bits, as it does by default."""
+    return "GPU" in device and library_allows and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
 
 
 @contextlib.contextmanager

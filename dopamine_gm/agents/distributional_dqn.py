@@ -7,43 +7,33 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import gin
-import keras
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import losses, metrics  # noqa: F401 (for gin)
+from dopamine_gm import metrics
 from dopamine_gm import risk as risks
 from dopamine_gm.agents import compiled, devices, interface, naming, targets, update_rules
 from dopamine_gm.agents.actor import Actor
+from dopamine_gm.agents.arguments import REPLAYS, Arguments
 from dopamine_gm.agents.batch import Layout
-from dopamine_gm.agents.forecast import Forecast
 from dopamine_gm.agents.heads import Head
-from dopamine_gm.agents.impala import Impala  # noqa: F401 (for gin)
 from dopamine_gm.agents.interface import AgentInfo, Assessment, Outcomes, Predictor
 from dopamine_gm.agents.keras_network import KerasNetwork, allow_gin_classes
 from dopamine_gm.agents.learner import Learner
 from dopamine_gm.agents.networks import BaseNetwork, Network
 from dopamine_gm.agents.objective import Objective
-from dopamine_gm.agents.optimizer import Adam, Optimizer
+from dopamine_gm.agents.optimizer import Optimizer
 from dopamine_gm.agents.prioritized_replay import PrioritizedReplay
 from dopamine_gm.agents.registry import Request
 from dopamine_gm.agents.replay import Replay
-from dopamine_gm.agents.schedule import check_schedule, diverged, linearly_decaying_epsilon
+from dopamine_gm.agents.schedule import STEPS_BETWEEN_CHECKS, diverged, linearly_decaying_epsilon  # noqa: F401
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
-from dopamine_gm.agents.torso import Torso
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import (
     ConfigError,
-    check_choice,
-    check_instance,
-    check_integer,
-    check_number,
 )
 from dopamine_gm.machine import memory
 
-# The host waits for the device to ask whether learning has diverged, so it asks this seldom.
-_STEPS_BETWEEN_CHECKS = 500
-_REPLAYS = {"uniform": Replay, "prioritized": PrioritizedReplay}
 _NOT_THE_RETURN = (
     "Munchausen's distributions include its log-policy terms, so they are not those of the return. "
     "For those, train with the agent's forecast = @Forecast()."
@@ -51,63 +41,8 @@ _NOT_THE_RETURN = (
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class DistributionalDQN(interface.Agent):
-    """A distributional DQN. Arguments without a note are Dopamine's; defaults are GM's Table 2.
-
-    Attributes:
-        metric: the distance from prediction to target that training minimises.
-        risk: ranks actions, both when acting and in the Bellman target.
-        target: what a prediction is trained towards; see `targets`.
-        forecast: adds a second head, which `returns` then gives.
-        representation: a head in place of the agent's own, such as `CategoricalHead`.
-        network: gives a new Keras model, from states to features. None builds `torso`.
-        replay_scheme: 'uniform' or 'prioritized'.
-        create_replay: called with the arguments of `Replay`, it gives an object like one.
-        gradient_clip: the largest global norm of the gradient, or None.
-        precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
-        tf_device: such as '/gpu:0'. None takes a GPU if there is one.
-        jit_compile: whether the update is one XLA program. None chooses the faster way.
-        jit_hidden: False leaves a large network's hidden layers to oneDNN, which is faster on a
-            processor without AVX-512.
-        defer_tracing: leaves the slow part of building to `prepare`, or to the first use.
-    """
-
-    num_actions: int
-    _: dataclasses.KW_ONLY
-    observation_shape: tuple[int, ...] = (84, 84)
-    observation_dtype: Any = np.uint8
-    stack_size: int = 4
-    torso: Torso = dataclasses.field(default_factory=Torso)
-    metric: metrics.Metric = dataclasses.field(default_factory=metrics.MMD)
-    risk: risks.RiskMeasure = dataclasses.field(default_factory=risks.Mean)
-    target: targets.Target = dataclasses.field(default_factory=targets.Greedy)
-    forecast: Forecast | None = None
-    representation: Head | None = None
-    network: Callable[[], keras.Layer] | None = None
-    replay_scheme: str = "uniform"
-    create_replay: Callable[[Layout, int, int, float], Replay] | None = None
-    gamma: float = 0.99
-    update_horizon: int = 1
-    batch_size: int = 32
-    replay_capacity: int = 100_000
-    min_replay_history: int = 50_000
-    update_period: int = 4
-    target_update_period: int = 10_000
-    epsilon_fn: Callable[[int, int, int, float], float] = linearly_decaying_epsilon
-    epsilon_train: float = 0.01
-    epsilon_eval: float = 0.001
-    epsilon_decay_period: int = 250_000
-    optimizer: Adam = dataclasses.field(default_factory=Adam)
-    gradient_clip: float | None = None
-    precision: str = "float32"
-    tf_device: str | None = None
-    jit_compile: bool | None = None
-    jit_hidden: bool = True
-    eval_mode: bool = False
-    seed: int = 0
-    summary_writer: Any = None
-    summary_writing_frequency: int = 500
-    defer_tracing: bool = False
+class DistributionalDQN(Arguments, interface.Agent):
+    """A distributional DQN. A subclass chooses its head."""
 
     @classmethod
     def build(cls, request: Request, **arguments: Any) -> Self:
@@ -120,7 +55,8 @@ class DistributionalDQN(interface.Agent):
         if request.on_cpu and not bound.get("tf_device"):
             arguments["tf_device"] = "/cpu:0"
         seed = bound.get("seed", request.seed)
-        agent = cls(request.num_actions, seed=seed, defer_tracing=True, **arguments)
+        arguments |= {"seed": seed, "defer_tracing": True, "num_envs": request.num_envs}
+        agent = cls(request.num_actions, **arguments)
         if request.check_memory:
             memory.check_replay(agent.replay_capacity, agent.replay_bytes)
         return agent
@@ -138,7 +74,11 @@ class DistributionalDQN(interface.Agent):
             self.reward_shape,
             weighted=self.replay_scheme == "prioritized",
             forecast_horizon=self.forecast.horizon if self.forecast else 0,
+            num_envs=self.num_envs,
         )
+        # Among many environments, a tiny warm-up might end before any has a whole transition.
+        reach = max(self.update_horizon, self._layout.forecast_horizon)
+        self._warm_up = max(self.min_replay_history, self.num_envs * (reach + 1))
         with tf.device(self._device):
             self.learner = self._build_learner()
         if isinstance(self.summary_writer, str):
@@ -196,16 +136,19 @@ class DistributionalDQN(interface.Agent):
             caveat=_NOT_THE_RETURN if is_shaped else None,
             support=objective.head.support,
             support_settings="CategoricalHead.vmin and vmax",
+            tf32=devices.allows_tf32(
+                self._device, tf.config.experimental.tensor_float_32_execution_enabled()
+            ),
         )
 
     @functools.cached_property
     def replay(self) -> Replay:
-        create = self.create_replay or _REPLAYS[self.replay_scheme]
+        create = self.create_replay or REPLAYS[self.replay_scheme]
         return create(self._layout, self.replay_capacity, self.update_horizon, self.gamma)
 
     @property
     def replay_bytes(self) -> int:
-        nbytes = getattr(self.create_replay, "nbytes", _REPLAYS[self.replay_scheme].nbytes)
+        nbytes = getattr(self.create_replay, "nbytes", REPLAYS[self.replay_scheme].nbytes)
         return nbytes(self._layout, self.replay_capacity)
 
     @property
@@ -214,7 +157,8 @@ class DistributionalDQN(interface.Agent):
 
     def prepare(self) -> None:
         self.learner.trace()
-        self._greedy.traced(self._actor.states.shape, self.observation_dtype)
+        shape = (self.num_envs, *self.observation_shape, self.stack_size)
+        self._greedy.traced(shape, self.observation_dtype)
 
     def reseed(self, seed: int) -> None:
         """Exploration and replay sampling share one generator."""
@@ -247,21 +191,23 @@ class DistributionalDQN(interface.Agent):
     def observe(self, outcomes: Outcomes) -> None:
         if self.eval_mode:
             return
-        interface.require_one_environment(len(outcomes.rewards))
-        (reward,), (following,), (ends,), (terminal,) = outcomes
-        (observation,), (action,) = self._actor.observations, self._actions
-        if terminal or not ends:
-            self.replay.add(observation, action, reward, terminal)
-        elif following is None:
-            self.replay.cut_off(observation)
-        else:
-            self.replay.add(observation, action, reward, terminal=False)
-            self.replay.cut_off(np.reshape(following, self.observation_shape))
+        if (count := len(outcomes.rewards)) != self.num_envs:
+            raise ConfigError(f"This agent was built with num_envs = {self.num_envs}, not {count}.")
+        steps = zip(self._actor.observations, self._actions.tolist(), *outcomes, strict=True)
+        for index, (observation, action, reward, following, ends, terminal) in enumerate(steps):
+            lane = (index,) if count > 1 else ()  # A user's replay for one need not take it.
+            if terminal or not ends:
+                self.replay.add(observation, action, reward, terminal, *lane)
+            elif following is None:
+                self.replay.cut_off(observation, *lane)
+            else:
+                self.replay.add(observation, action, reward, False, *lane)
+                self.replay.cut_off(np.reshape(following, self.observation_shape), *lane)
 
     def learn(self) -> None:
         step = self.training_steps
         self.training_steps += 1
-        if self.replay.add_count <= self.min_replay_history:
+        if self.replay.add_count <= self._warm_up:
             return
         if step % self.update_period == 0:
             batch = self.replay.sample(self._actor.rng)
@@ -270,7 +216,7 @@ class DistributionalDQN(interface.Agent):
                 self.check_finite()
                 self.replay.set_priorities(self.learner.distances())
             # Each is true for one update in its period, whether or not the two periods divide.
-            if step % _STEPS_BETWEEN_CHECKS < self.update_period:
+            if step % STEPS_BETWEEN_CHECKS < self.update_period:
                 self.check_finite()
             if step % self.summary_writing_frequency < self.update_period:
                 self._write_summaries(batch, step)
@@ -300,6 +246,12 @@ class DistributionalDQN(interface.Agent):
         if not weights_only:
             self.replay.restore(read)
             self.training_steps = int(read("training_steps"))
+
+    def state_in_phase(self) -> Arrays:
+        return self._actor.state()
+
+    def restore_in_phase(self, read: Reader) -> None:
+        self._actor.restore(read)
 
     def _epsilon(self) -> float:
         if self.eval_mode:
@@ -358,44 +310,3 @@ class DistributionalDQN(interface.Agent):
         if self.network:
             return KerasNetwork(self.network, self.torso, shape, bias, rng, forecast)
         return Network(self.torso, shape, bias, rng, self.precision, self.jit_hidden, forecast)
-
-    def _check_network(self, name: str) -> None:
-        if isinstance(self.network, keras.Layer) or not callable(self.network):
-            raise ConfigError(
-                f"{name}.network must make a Keras model, as two are needed. Give a class or a "
-                "function, such as @Impala, without parentheses."
-            )
-        for setting, is_set in {
-            f"{name}.precision": self.precision != "float32",
-            "Torso.padding": self.torso.padding != "same",
-            "Torso.layer_norm": self.torso.layer_norm,
-        }.items():
-            if is_set:
-                raise ConfigError(f"{setting} applies only to the default network. Unset it.")
-
-    def _check(self) -> None:
-        name = type(self).__name__
-        if self.forecast is not None:
-            check_instance(f"{name}.forecast", self.forecast, Forecast, "Forecast")
-        if self.representation is not None:
-            check_instance(f"{name}.representation", self.representation, Head, "CategoricalHead")
-        check_schedule(name, self, self.observation_shape, getattr(self.forecast, "horizon", 0))
-        check_choice(f"{name}.replay_scheme", self.replay_scheme, _REPLAYS)
-        if self.create_replay and self.replay_scheme != "uniform":
-            raise ConfigError(f"{name}.create_replay and replay_scheme are both set. Unset one.")
-        check_instance(f"{name}.metric", self.metric, metrics.Metric, "MMD")
-        risks.check(f"{name}.risk", self.risk)
-        check_instance(f"{name}.target", self.target, Callable, "Greedy")  # type: ignore[arg-type]
-        check_instance(f"{name}.torso", self.torso, Torso, "Torso")
-        check_instance(f"{name}.optimizer", self.optimizer, Adam, "Adam")
-        check_choice(f"{name}.precision", self.precision, ("float32", "bfloat16"))
-        if self.network is not None:
-            self._check_network(name)
-        check_integer(f"{name}.seed", self.seed, 0)
-        if self.gradient_clip is not None:
-            check_number(f"{name}.gradient_clip", self.gradient_clip)
-        if self.jit_compile and not self.metric.compilable:
-            raise ConfigError(
-                f"XLA cannot compile {self.metric}, which runs on the host. "
-                f"Leave {name}.jit_compile unset."
-            )

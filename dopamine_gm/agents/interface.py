@@ -13,9 +13,9 @@ from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader, reader_of
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 
-# From one state [1, *observation, stack] to the actions' returns and values, each of batch [A].
+# From states [B, *observation, stack] to the actions' returns and values, each of batch [B, A].
 Predictor = Callable[[np.ndarray], tuple[Distribution, np.ndarray]]
-# The same in TensorFlow's ops, from states [B, *observation, stack] to batch [B, A].
+# The same in TensorFlow's ops.
 Assessment = Callable[[tf.Tensor], tuple[Distribution, tf.Tensor]]
 
 
@@ -40,6 +40,7 @@ class AgentInfo:
         caveat: why `returns` is not the distribution of the return, if it is not.
         support: the least and the greatest return that it can represent, if there are any.
         support_settings: the bindings that would widen that.
+        tf32: whether its device may multiply float32 numbers as TF32.
     """
 
     head_size: int
@@ -58,6 +59,7 @@ class AgentInfo:
     caveat: str | None = None
     support: tuple[float, float] | None = None
     support_settings: str = ""
+    tf32: bool = False
 
 
 class Outcomes(NamedTuple):
@@ -74,7 +76,7 @@ class Outcomes(NamedTuple):
 
 
 class Agent(abc.ABC):
-    """A training step is `learn`, `act` and `observe`. An evaluation step leaves out `learn`."""
+    """A round of training is `act`, `observe`, and one `learn` for each environment."""
 
     eval_mode: bool = False
     # The runner's TensorBoard writer, while it trains.
@@ -102,7 +104,7 @@ class Agent(abc.ABC):
 
     @abc.abstractmethod
     def reseed(self, seed: int) -> None:
-        """Restarts its generators. It is called before each phase, so they need no saving."""
+        """Restarts its generators. It is called before each phase."""
 
     @abc.abstractmethod
     def state(self) -> Arrays:
@@ -111,6 +113,16 @@ class Agent(abc.ABC):
     @abc.abstractmethod
     def restore(self, read: Reader, weights_only: bool = False) -> None:
         """Takes back `state`, or only the part that acting needs."""
+
+    def state_in_phase(self) -> Arrays | None:
+        """What else it needs to go on from between two rounds, under names that start 'phase/'.
+
+        That is its generators and the episodes under way. With None, a stop loses the iteration.
+        """
+        return None
+
+    def restore_in_phase(self, read: Reader) -> None:  # noqa: B027
+        """Takes back `state_in_phase`."""
 
     @property
     def has_learned(self) -> bool:
@@ -136,7 +148,7 @@ class Agent(abc.ABC):
 
         def predict(states: np.ndarray) -> tuple[Distribution, np.ndarray]:
             returns = self.returns(states)
-            return returns[0], np.asarray(ranking(returns))[0]
+            return returns, np.asarray(ranking(returns))
 
         return predict
 
@@ -147,7 +159,7 @@ class Agent(abc.ABC):
     def assessment(
         self, measure: risk.RiskMeasure | None = None
     ) -> tuple[Assessment, list[tf.Variable]]:
-        """For an export: what `predictor` gives but for a batch, and the variables it reads."""
+        """For an export: `predictor` in TensorFlow's ops, and the variables that it reads."""
         returns_of, variables = self.as_tensorflow()
         return ranked(returns_of, self.action_ranking(measure)), variables
 
@@ -202,8 +214,3 @@ def ranked(
 
 def _weight_shapes(arrays: Arrays) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in arrays.items() if name.startswith(WEIGHTS)}
-
-
-def require_one_environment(count: int) -> None:
-    if count != 1:
-        raise ConfigError(f"This agent takes one environment at a time here, not {count}.")

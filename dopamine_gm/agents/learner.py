@@ -90,7 +90,7 @@ class Learner:
         sample = compiled.part(self._layout.for_networks, compile_parts)(packed)
         loss = functools.partial(self.objective.loss, sample=sample)
         (value, distances), gradients = self.online.gradients(loss, self.target, compile_parts)
-        norm = self.optimizer.apply(gradients)
+        norm = self.optimizer.apply(gradients, self.jit_compile)
 
         if distances is not None:
             self._distances.assign(tf.concat([self._distances[1:], distances[None]], 0))

@@ -52,14 +52,14 @@ class Optimizer:
             for name, weight in weights.items()
         }
 
-    def apply(self, gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+    def apply(self, gradients: Sequence[tf.Tensor], in_xla: bool = False) -> tf.Tensor:
         """Takes one step, and returns the gradients' global norm before clipping."""
         adam = self._adam
         named = dict(zip(self._weights, gradients, strict=True))
         apart = {name: named.pop(name) for name in self._apart}
-        clipped, norm = self._clipped(named)
+        clipped, norm = self._clipped(named, in_xla)
         if apart:
-            clipped |= self._clipped(apart)[0]
+            clipped |= self._clipped(apart, in_xla)[0]
         steps = tf.cast(self.steps.assign_add(1), tf.float64)
         powers = [tf.constant(beta, tf.float64) ** steps for beta in (adam.beta1, adam.beta2)]
         for name, weight in self._weights.items():
@@ -77,10 +77,16 @@ class Optimizer:
             )
         return norm
 
-    def _clipped(self, gradients: dict[str, tf.Tensor]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    def _clipped(
+        self, gradients: dict[str, tf.Tensor], in_xla: bool
+    ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(each) for each in gradients.values()]))
         if self._clip is None:
             return gradients, norm
+        if in_xla:
+            # XLA fuses the product into Adam's step, while a branch would make a GPU wait.
+            factor = tf.where(norm > self._clip, self._clip / norm, 1.0)
+            return {name: each * factor for name, each in gradients.items()}, norm
         clipped = tf.cond(
             norm > self._clip,
             lambda: {name: each * (self._clip / norm) for name, each in gradients.items()},

@@ -20,9 +20,10 @@ class PrioritizedReplay(Replay):
 
     def __init__(self, layout: Layout, capacity: int, update_horizon: int, gamma: float) -> None:
         super().__init__(layout, capacity, update_horizon, gamma)
-        self._tree = SumTree(capacity)
+        self._tree = SumTree(self.capacity)
         self._highest = np.ones(1)
-        self._admitted = 0  # Steps before this one have been given a priority.
+        # Within each lane, the steps before this one have been given a priority.
+        self._admitted = np.zeros(self._lanes, int)
         self._drawn = np.zeros((UPDATES_BETWEEN_PRIORITIES, layout.batch_size), np.int64)
         self._samples = 0
 
@@ -36,7 +37,8 @@ class PrioritizedReplay(Replay):
         self._admit(low, high)
         size = self.layout.batch_size
         slots = self._tree.find((np.arange(size) + rng.random(size)) / size)
-        steps = low + (slots - low) % self.capacity
+        oldest = self._oldest(low, slots)
+        steps = oldest + (slots - oldest) % self.capacity
         self._drawn[self._samples % UPDATES_BETWEEN_PRIORITIES] = steps
         self._samples += 1
 
@@ -47,7 +49,7 @@ class PrioritizedReplay(Replay):
 
     def set_priorities(self, distances: np.ndarray) -> None:
         """For the latest samples, oldest first: shape [UPDATES_BETWEEN_PRIORITIES, B]."""
-        still_stored = self._drawn >= self._usable()[0]
+        still_stored = self._drawn >= self._oldest(self._usable()[0], self._drawn)
         priorities = np.maximum(distances[still_stored], _LEAST_PRIORITY)
         self._tree.set(self._drawn[still_stored] % self.capacity, priorities)
         self._highest[0] = priorities.max(initial=self._highest[0])
@@ -56,22 +58,33 @@ class PrioritizedReplay(Replay):
         return super().state() | {
             "replay/highest_priority": self._highest,
             "replay/drawn": self._drawn,
-            "replay/progress": np.array([self._admitted, self._samples]),
+            "replay/progress": np.append(self._admitted, self._samples),
         }
 
     def restore(self, read: Reader) -> None:
         super().restore(read)
-        self._admitted, self._samples = map(int, read("replay/progress"))
+        *self._admitted[:], self._samples = read("replay/progress").tolist()
         self._tree.set(np.arange(self.capacity), self._tree.leaves)
 
     def _storage(self) -> Arrays:
         return super()._storage() | {"replay/priorities": self._tree.leaves}
 
-    def _admit(self, low: int, high: int) -> None:
+    def _oldest(self, low: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The number of the first usable step in the lane of each of `steps`."""
+        lanes = steps % self._lanes
+        return low[lanes] * self._lanes + lanes
+
+    def _admit(self, low: np.ndarray, high: np.ndarray) -> None:
         """Gives new transitions their priority, and none to the slots that cannot be drawn."""
-        # Once the ring has wrapped, the steps past `add_count` stand for its oldest slots.
-        end = low + self.capacity if self.add_count > self.capacity else self.add_count
-        steps = np.arange(max(self._admitted, low), end)
-        usable = (steps < high) & ~self._is_cut(steps)
+        counts, length = np.array(self._counts), self.capacity // self._lanes
+        # Once a lane has wrapped, the steps past its count stand for its oldest slots.
+        first, end = (
+            np.maximum(self._admitted, low),
+            np.where(counts > length, low + length, counts),
+        )
+        offsets, lanes = np.nonzero(np.arange((end - first).max())[:, None] < end - first)
+        places = first[lanes] + offsets
+        steps = places * self._lanes + lanes
+        usable = (places < high[lanes]) & ~self._is_cut(steps)
         self._tree.set(steps % self.capacity, self._highest * usable)
         self._admitted = high

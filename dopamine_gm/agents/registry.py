@@ -28,6 +28,7 @@ class Request:
         on_cpu: whether it must leave a GPU alone.
         check_memory: whether to refuse a replay that would not fit in this machine.
         for_acting: true for a loaded policy, which will never learn.
+        num_envs: how many environments it will learn from. An agent refuses more than it can take.
     """
 
     task: Task
@@ -35,6 +36,7 @@ class Request:
     on_cpu: bool = False
     check_memory: bool = False
     for_acting: bool = False
+    num_envs: int = 1
 
     @property
     def num_actions(self) -> int:

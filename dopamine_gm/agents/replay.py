@@ -15,17 +15,22 @@ class Replay:
 
     A stack is padded with zeros before its episode's start. A time-out shortens the n-step
     return and bootstraps from the last observation, which takes one slot of its own.
+
+    Each of N environments has a lane: every Nth slot, filled at its own pace. So the i-th step of
+    lane n has the number i N + n, and stacks and returns move N slots at a time.
     """
 
     def __init__(self, layout: Layout, capacity: int, update_horizon: int, gamma: float) -> None:
         self.layout = layout
-        self.capacity = capacity
+        self._lanes = lanes = layout.num_envs
+        self.capacity = capacity = capacity - capacity % lanes
         self.add_count = 0
+        # For each lane: the slots written so far, and the depth of the next.
+        self._counts, self._next_depths = [0] * lanes, [0] * lanes
         self._horizon = update_horizon
         self._reach = max(update_horizon, layout.forecast_horizon)
         self._discounts = gamma ** np.arange(self._reach + 1)
         self._ages = np.arange(layout.stack_size)[::-1]
-        self._depth = 0
         # The frame past the ring stays 0, and is the padding.
         self._frames = np.zeros((capacity + 1, *layout.observation_shape), layout.observation_dtype)
         self._actions = np.zeros(capacity, np.int32)
@@ -37,28 +42,41 @@ class Replay:
     @classmethod
     def nbytes(cls, layout: Layout, capacity: int) -> int:
         """The memory that a replay would take once full."""
-        return capacity * sum(array[0].nbytes for array in cls(layout, 1, 1, 1)._storage().values())
+        least = cls(layout, layout.num_envs, 1, 1)
+        return capacity * sum(array[0].nbytes for array in least._storage().values())
 
     def add(
-        self, observation: np.ndarray, action: int, reward: float | np.ndarray, terminal: bool
+        self,
+        observation: np.ndarray,
+        action: int,
+        reward: float | np.ndarray,
+        terminal: bool,
+        lane: int = 0,
     ) -> None:
         """Stores that `action`, taken at `observation`, earned `reward`."""
-        self._write(observation, action, reward, _TERMINAL if terminal else _STEP)
+        self._write(observation, action, reward, _TERMINAL if terminal else _STEP, lane)
 
-    def cut_off(self, last_observation: np.ndarray) -> None:
+    def cut_off(self, last_observation: np.ndarray, lane: int = 0) -> None:
         """Ends the episode as a time-out."""
-        self._write(last_observation, 0, 0.0, _CUT)
+        self._write(last_observation, 0, 0.0, _CUT, lane)
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """A packed batch of transitions, drawn uniformly with replacement."""
         low, high = self._usable()
-        steps = rng.integers(low, high, self.layout.batch_size)
+        ends = np.maximum(high - low, 0).cumsum()
+
+        def draw(count: int) -> np.ndarray:
+            places = rng.integers(ends[-1], size=count)
+            lanes = ends.searchsorted(places, "right")
+            return (places + (high - ends)[lanes]) * self._lanes + lanes
+
+        steps = draw(self.layout.batch_size)
         while (cut := self._is_cut(steps)).any():
-            steps[cut] = rng.integers(low, high, cut.sum())
+            steps[cut] = draw(cut.sum())
         return self.gather(steps)
 
     def gather(self, steps: np.ndarray) -> np.ndarray:
-        """The packed batch that starts at these slots, counted from the first ever added."""
+        """The packed batch that starts at the steps with these numbers."""
         packed = np.empty(self.layout.size, np.uint8)
         batch, _, longer = self.layout.view_all(packed)
         batch.actions[:] = self._actions[steps % self.capacity]
@@ -70,12 +88,13 @@ class Replay:
 
     def state(self) -> Arrays:
         """Views of the part in use."""
-        used = min(self.add_count, self.capacity)
+        used = min(max(self._counts) * self._lanes, self.capacity)
         arrays = {name: array[:used] for name, array in self._storage().items()}
-        return arrays | {"replay/position": np.array([self.add_count, self._depth])}
+        return arrays | {"replay/position": np.array(self._counts + self._next_depths)}
 
     def restore(self, read: Reader) -> None:
-        self.add_count, self._depth = map(int, read("replay/position"))
+        self._counts, self._next_depths = read("replay/position").reshape(2, -1).tolist()
+        self.add_count = sum(self._counts)
         for name, array in self.state().items():
             read(name, out=array)
 
@@ -88,19 +107,21 @@ class Replay:
             "replay/depths": self._depths,
         }
 
-    def _usable(self) -> tuple[int, int]:
-        """The first step that can be drawn, and the one after the last."""
-        # Once the ring wraps, the oldest slots have lost part of their stacks.
-        overwritten = self.add_count - self.capacity
-        low = overwritten + self.layout.stack_size - 1 if overwritten > 0 else 0
-        return low, self.add_count - self._reach
+    def _usable(self) -> tuple[np.ndarray, np.ndarray]:
+        """Within each lane, the first step that can be drawn, and the one after the last."""
+        counts = np.array(self._counts)
+        overwritten = counts - self.capacity // self._lanes
+        # Once a lane wraps, its oldest slots have lost part of their stacks.
+        return (overwritten + (self.layout.stack_size - 1)) * (
+            overwritten > 0
+        ), counts - self._reach
 
     def _is_cut(self, steps: np.ndarray) -> np.ndarray:
         return self._kinds[steps % self.capacity] == _CUT
 
     def _follow(self, steps: np.ndarray, horizon: int, out: Batch) -> None:
         """Fills in the rewards, discounts and next states of up to `horizon` steps."""
-        window = (steps[:, None] + np.arange(horizon)) % self.capacity
+        window = (steps[:, None] + np.arange(horizon) * self._lanes) % self.capacity
         kinds = self._kinds[window]
         ends = kinds != _STEP
         counted = (ends.cumsum(1) == ends) & (kinds != _CUT)
@@ -109,22 +130,24 @@ class Replay:
         weights = counted * self._discounts[:horizon]
         out.rewards[:] = np.einsum("bn,bn...->b...", weights, self._rewards[window])
         out.discounts[:] = self._discounts[lengths] * ~terminal
-        self._stack(steps + lengths, out.next_states)
+        self._stack(steps + lengths * self._lanes, out.next_states)
 
     def _write(
-        self, observation: np.ndarray, action: int, reward: float | np.ndarray, kind: int
+        self, observation: np.ndarray, action: int, reward: float | np.ndarray, kind: int, lane: int
     ) -> None:
-        slot = self.add_count % self.capacity
+        slot = (self._counts[lane] * self._lanes + lane) % self.capacity
         self._frames[slot] = observation
         self._actions[slot] = action
         self._rewards[slot] = reward
         self._kinds[slot] = kind
-        self._depths[slot] = self._depth
-        self._depth = min(self._depth + 1, self.layout.stack_size - 1) if kind == _STEP else 0
+        self._depths[slot] = depth = self._next_depths[lane]
+        self._next_depths[lane] = min(depth + 1, self.layout.stack_size - 1) if kind == _STEP else 0
+        self._counts[lane] += 1
         self.add_count += 1
 
     def _stack(self, steps: np.ndarray, out: np.ndarray) -> None:
         in_episode = self._ages <= self._depths[steps % self.capacity, None]
-        slots = np.where(in_episode, (steps[:, None] - self._ages) % self.capacity, self.capacity)
+        earlier = (steps[:, None] - self._ages * self._lanes) % self.capacity
+        slots = np.where(in_episode, earlier, self.capacity)
         # The default mode would copy through a buffer.
         self._frames.take(slots, axis=0, out=out, mode="clip")

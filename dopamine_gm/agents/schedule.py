@@ -6,6 +6,8 @@ from typing import Any
 
 from dopamine_gm.errors import ConfigError, RunError, check_integer, check_number
 
+# The host waits for the device to ask whether learning has diverged, so it asks this seldom.
+STEPS_BETWEEN_CHECKS = 500
 MAX_BATCH_SIZE = 1_000_000
 # Numbers in a batch's states: 9,000 Atari transitions.
 MAX_BATCH_NUMBERS = 2**28
@@ -53,6 +55,11 @@ def check_schedule(
                 f"{settings.stack_size} and {horizon}-step returns. "
                 f"Raise it to {least} or more."
             )
+    if settings.replay_capacity < (least := transition * getattr(settings, "num_envs", 1)):
+        raise ConfigError(
+            f"replay_capacity is {settings.replay_capacity}, too small to share between "
+            f"{settings.num_envs} environments. Raise it to {least} or more."
+        )
     if settings.replay_capacity < settings.min_replay_history:
         raise ConfigError(
             f"replay_capacity ({settings.replay_capacity:,}) is too small for the warm-up, "
@@ -61,8 +68,9 @@ def check_schedule(
         )
 
 
-def diverged(step: int) -> RunError:
+def diverged(step: int, when: str = "at") -> RunError:
     return RunError(
-        f"The loss or its gradient was not finite at training step {step:,}. Nothing from this "
-        "iteration was saved. Try a lower learning_rate or a gradient_clip, in a new base_dir."
+        f"The loss or its gradient was not finite {when} training step {step:,}. Nothing since "
+        "the last checkpoint was saved. Try a lower learning_rate or a gradient_clip, in a new "
+        "base_dir."
     )

@@ -1,5 +1,6 @@
 """Atari 2600 games, straight from the emulator."""
 
+import functools
 from collections.abc import Callable
 
 import ale_py
@@ -32,6 +33,7 @@ class AtariEnvironment(Environment):
     """
 
     suite = "Atari"
+    evaluation_width = 16
 
     def __init__(
         self,
@@ -52,6 +54,12 @@ class AtariEnvironment(Environment):
         check_integer("AtariEnvironment.screen_size", screen_size, 1, 4096)
         check_flag("AtariEnvironment.full_action_space", full_action_space)
         rom = find_rom(game, roms.get_all_rom_ids(), self.suite)
+        if type(self) is AtariEnvironment:
+            self.recipe = functools.partial(
+                AtariEnvironment,
+                *(game, sticky_actions, max_noops, terminal_on_life_loss, frame_skip, screen_size),
+                *(full_action_space, mode, difficulty),
+            )
         self.game = games.title(rom)
         self.observation_shape = (screen_size, screen_size)
         self.frames_per_step = frame_skip

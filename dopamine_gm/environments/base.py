@@ -1,7 +1,7 @@
 """What the runner needs from an environment."""
 
 import abc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import gymnasium
@@ -31,6 +31,9 @@ class Environment(abc.ABC):
     steps_per_second = 15  # of a video
     game_over = False
     first_action = 0  # the task's own number for action 0
+    evaluation_width = 1  # how many copies `evaluate` plays at once, unless it is told
+    # Makes a copy without gin, for another process. None keeps all copies in this one.
+    recipe: Callable[[], "Environment"] | None = None
     # The settings that decide whether two runs' scores can be compared.
     protocol: dict[str, Any]
 

@@ -1,1 +1,1 @@
-"""What this machine or job has: memory and GPUs."""
+"""What this machine or job has: cores, memory and GPUs."""

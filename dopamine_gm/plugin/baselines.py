@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,18 +19,12 @@ from dopamine.replay_memory.prioritized_replay_buffer import OutOfGraphPrioritiz
 
 from dopamine_gm import risk
 from dopamine_gm.agents import compiled, devices, schedule
-from dopamine_gm.agents.interface import (
-    Agent,
-    AgentInfo,
-    Outcomes,
-    Predictor,
-    ranked,
-    require_one_environment,
-)
+from dopamine_gm.agents.interface import Agent, AgentInfo, Outcomes, Predictor, ranked
 from dopamine_gm.agents.registry import Request, Task, register_agent
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
 from dopamine_gm.agents.torso import Torso
 from dopamine_gm.distributions import Distribution
+from dopamine_gm.errors import ConfigError
 from dopamine_gm.machine import memory
 from dopamine_gm.plugin import baseline_networks, baseline_returns, baseline_settings
 
@@ -88,9 +81,7 @@ class Baseline(Agent):
             with gin.unlock_config():
                 gin.bind_parameter(f"{replay_class.__name__}.replay_capacity", least)
 
-        # TensorFlow starts in this process too, so neither may take the whole GPU.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        devices.allocate_on_demand()
+        devices.share_gpu_with_jax()
         self._device = jax.devices("cpu" if on_cpu else None)[0]
         self._torso = Torso()
         network = baseline_settings.network(
@@ -124,9 +115,7 @@ class Baseline(Agent):
 
     @property
     def device(self) -> str:
-        device = self._device
-        model = "" if device.platform == "cpu" else f" ({device.device_kind})"
-        return f"{device.platform.upper()}:{device.id}{model}"
+        return devices.describe_jax(self._device)
 
     @property
     def info(self) -> AgentInfo:
@@ -139,6 +128,9 @@ class Baseline(Agent):
             parts=self._torso.option_names(),
             device=self.device,
             library="JAX",
+            tf32=devices.allows_tf32(
+                self.device, jax.config.jax_default_matmul_precision not in ("float32", "highest")
+            ),
             **self._reading.facts(),
         )
 
@@ -177,14 +169,16 @@ class Baseline(Agent):
         return lambda states: rank(self._fresh_outputs(states))
 
     def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
-        require_one_environment(len(observations))
+        _require_one_environment(len(observations))
         self.agent.eval_mode = self.eval_mode
         self.agent.summary_writer = self.summary_writer
         if starts[0]:
             action = self.agent.begin_episode(observations[0])
         else:
             action = self.agent.step(self._reward, observations[0])
-        return np.array([self._checked(action)])
+        if not self.eval_mode:
+            self._watch_for_divergence()
+        return np.array([int(action)])
 
     def observe(self, outcomes: Outcomes) -> None:
         """Dopamine leaves a time-out's last step out of its batches."""
@@ -195,7 +189,32 @@ class Baseline(Agent):
     def learn(self) -> None:
         """Dopamine's agents store and learn within the call that acts."""
 
+    def check_finite(self) -> None:
+        """The bundled agents keep their loss to themselves, but a bad one spoils the biases."""
+        vectors = (leaf for leaf in jax.tree.leaves(self.agent.online_params) if leaf.ndim == 1)
+        if not all(np.isfinite(vector).all() for vector in vectors):
+            raise schedule.diverged(self.agent.training_steps - 1, "by")
+
+    def state_in_phase(self) -> Arrays:
+        agent = self.agent
+        return {
+            "phase/states": agent.state,
+            "phase/key": np.asarray(agent._rng),
+            "phase/action": np.array(int(getattr(agent, "action", 0))),
+            "phase/reward": np.array(self._reward),
+            "phase/at_start": np.array(agent._replay._next_experience_is_episode_start),
+        }
+
+    def restore_in_phase(self, read: Reader) -> None:
+        agent = self.agent
+        agent.state = read("phase/states")
+        agent._observation = agent.state[..., -1].astype(agent.observation_dtype)
+        agent._rng = jax.device_put(read("phase/key"), self._device)
+        agent.action, self._reward = read("phase/action"), float(read("phase/reward"))
+        agent._replay._next_experience_is_episode_start = bool(read("phase/at_start"))
+
     def state(self) -> Arrays:
+        self.check_finite()
         replay = self.agent._replay
         arrays = {
             name: np.asarray(leaf)
@@ -247,21 +266,29 @@ class Baseline(Agent):
             for path, leaf in leaves
         }
 
-    def _checked(self, action: Any) -> int:
-        """The bundled agents keep their loss to themselves, but a bad one spoils the biases."""
-        step = self.agent.training_steps - 1
-        if not self.eval_mode and step % self.agent.update_period == 0:
-            vectors = (leaf for leaf in jax.tree.leaves(self.agent.online_params) if leaf.ndim == 1)
-            if not all(np.isfinite(vector).all() for vector in vectors):
-                raise schedule.diverged(step)
-        return int(action)
+    def _watch_for_divergence(self) -> None:
+        # Priorities are on the host already, and one that is not finite breaks the next sample.
+        tree = getattr(self.agent._replay, "sum_tree", None)
+        if tree is not None and not math.isfinite(tree.nodes[0][0]):
+            raise schedule.diverged(self.agent.training_steps - 1)
+        if self.agent.training_steps % schedule.STEPS_BETWEEN_CHECKS == 0:
+            self.check_finite()
 
     def _fresh_outputs(self, states: Any) -> np.ndarray:
         self.agent._rng, rng = jax.random.split(self.agent._rng)
         return np.asarray(self._outputs(self.agent.online_params, np.asarray(states), rng))
 
 
+def _require_one_environment(count: int) -> None:
+    if count != 1:
+        raise ConfigError(
+            f"Dopamine's own agents learn from one environment, not {count}. Leave "
+            "ResumableRunner.num_envs at 1; ResumableRunner.num_eval_envs speeds up evaluation."
+        )
+
+
 def _build(name: str, request: Request) -> Baseline:
+    _require_one_environment(request.num_envs)
     return Baseline(
         name, request.task, request.seed, request.check_memory, request.on_cpu, request.for_acting
     )

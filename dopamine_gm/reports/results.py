@@ -15,9 +15,19 @@ PROTOCOL = {
     "mode": "Game mode",
     "difficulty": "Game difficulty",
     "preference": "Preferences",
+    "num_envs": "Environments at once",
+    "exact_steps": "Training cut at its budget",
+    "evaluation_episodes": "Episodes in an evaluation",
 }
 # A source that does not state one of these has not changed it.
-USUAL = {"full_action_space": False, "mode": "the default", "difficulty": "the default"}
+USUAL = {
+    "full_action_space": False,
+    "mode": "the default",
+    "difficulty": "the default",
+    "num_envs": 1,
+    "exact_steps": False,
+    "evaluation_episodes": "as many as its steps take",
+}
 
 
 @dataclasses.dataclass

@@ -71,21 +71,27 @@ def save(
     folder: Path, iteration: int, manifest: dict[str, Any], arrays: dict[str, np.ndarray]
 ) -> None:
     """Writes a checkpoint, and only then deletes those no longer needed."""
+    write(folder / f"ckpt.{iteration}.zip", iteration, manifest, arrays)
+    prune(folder, iteration)
+
+
+def write(
+    path: Path, iteration: int, manifest: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> None:
     for name, array in arrays.items():
         if not name.startswith("replay/") and not np.isfinite(array).all():
             raise RunError(
-                f"{name} is not finite after iteration {iteration + 1}, so "
-                "nothing from this iteration was saved. Try a lower learning_rate, in a new "
-                "base_dir."
+                f"{name} is not finite in iteration {iteration + 1}, so nothing since the last "
+                "checkpoint was saved. Try a lower learning_rate, in a new base_dir."
             )
     manifest = manifest | {
         "format_version": FORMAT_VERSION,
         "iteration": iteration,
         "arrays": {name: _describe(array) for name, array in arrays.items()},
     }
-    folder.mkdir(exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
     with (
-        files.atomic_write(folder / f"ckpt.{iteration}.zip") as file,
+        files.atomic_write(path) as file,
         zipfile.ZipFile(file, "w") as archive,
     ):
         archive.writestr("manifest.json", json.dumps(manifest))
@@ -96,7 +102,6 @@ def save(
                 for chunk in _chunks(np.ascontiguousarray(array)):
                     member.write(stream.compress(chunk.data))
                 member.write(stream.flush())
-    prune(folder, iteration)
 
 
 def prune(folder: Path, newest: int) -> None:
@@ -115,15 +120,21 @@ def open_newest(
     folder: Path, warn: Callable[[str], None], prefixes: tuple[str, ...] = ("",)
 ) -> Checkpoint | None:
     """The newest checkpoint that is whole, with a warning for each damaged one passed over."""
-    for path in listing(folder).values():
-        try:
-            return Checkpoint(path, prefixes)
-        except (RunError, PermissionError):
-            raise
-        # Damage can strike any field of a zip file, and zipfile has an error for each.
-        except Exception as error:
-            warn(f"{path} is damaged or incomplete ({error}). Trying the one before.")
-    return None
+    opened = (open_whole(path, warn, prefixes) for path in listing(folder).values())
+    return next(filter(None, opened), None)
+
+
+def open_whole(
+    path: Path, warn: Callable[[str], None], prefixes: tuple[str, ...] = ("",)
+) -> Checkpoint | None:
+    try:
+        return Checkpoint(path, prefixes)
+    except (RunError, PermissionError):
+        raise
+    # Damage can strike any field of a zip file, and zipfile has an error for each.
+    except Exception as error:
+        warn(f"{path} is damaged or incomplete ({error}). Trying the one before.")
+        return None
 
 
 def _describe(array: np.ndarray) -> dict[str, Any]:

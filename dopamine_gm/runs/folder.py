@@ -36,6 +36,7 @@ class RunFolder:
         self.scores = self.path / "scores.csv"
         self.logs = self.path / "logs"
         self.checkpoints = self.path / "checkpoints"
+        self.under_way = self.checkpoints / "under_way.zip"
         self.lock = self.path / ".lock"
 
     def is_locked(self, wait: float = 0.02) -> bool:

@@ -19,7 +19,7 @@ _LOGGING = (
     r"(Logger|CollectorDispatcher|\w+Collector)\..*|.*\.summary_writing_frequency"
     r"|create_agent\.debug_mode|Runner\.(log_every_n|logging_file_prefix|use_legacy_logger"
     r"|fine_grained_print_to_console|checkpoint_file_prefix)"
-    r"|OutOfGraphReplayBuffer\.(checkpoint_duration|keep_every)"
+    r"|OutOfGraphReplayBuffer\.(checkpoint_duration|keep_every)|ResumableRunner\.save_minutes"
 )
 _MAY_CHANGE = re.compile(f"{_RUN_LENGTH}|{_DEVICE}|{_LOGGING}")
 _NETWORK = re.compile(

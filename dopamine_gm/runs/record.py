@@ -52,11 +52,13 @@ def describe(budget: Budget) -> str:
     return f"training_steps = {budget[0]} and evaluation_steps = {budget[1]}"
 
 
-def start(iteration: int, device: str) -> dict[str, Any]:
+def start(iteration: int, device: str, **arithmetic: bool) -> dict[str, Any]:
+    return {"iteration": iteration, "device": device, **arithmetic, **software()}
+
+
+def software() -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
-        "iteration": iteration,
-        "device": device,
         "platform": platform.platform(),
         "python": platform.python_version(),
         "packages": {"dopamine-gm": dopamine_gm.__version__, **versions},
@@ -100,7 +102,7 @@ def write(
 def check_unused(folder: RunFolder) -> None:
     """Refuses to start afresh over earlier work, or over the user's files of the same names."""
     work = [folder.scores, *folder.checkpoints.glob("[!.]*"), *folder.logs.glob("[!.]*")]
-    for found in (path for path in work if path.exists()):
+    for found in (path for path in work if path.exists() and path != folder.under_way):
         raise RunError(
             f"{folder.path} holds earlier work, such as {found}, but no usable checkpoint of this "
             "plugin. Nothing was changed. Restore a checkpoint, or use another base_dir."

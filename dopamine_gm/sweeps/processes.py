@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dopamine_gm.machine import nvidia
+from dopamine_gm.machine import cpu, nvidia
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.manifest import Cell
 
@@ -19,7 +19,8 @@ LOG = "train.log"
 EXIT_STATUS = "exit_status"
 _CAN_PIN = hasattr(os, "sched_setaffinity")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_SECONDS_TO_STOP = 30
+# For a cell to save what it has done.
+_SECONDS_TO_STOP = 90
 
 # A job's cores, and its GPU or "".
 Share = tuple[list[int], str]
@@ -53,7 +54,7 @@ def run(cells: Sequence[Cell], base_dir: Path, jobs: int, say: Callable[[str], N
     A cell that another process is training, as after a sweep was killed, takes up a job until
     that process ends, and is then resumed.
     """
-    free = shares(min(jobs, len(cells)), _cores(), nvidia.given_gpus())
+    free = shares(min(jobs, len(cells)), cpu.cores(), nvidia.given_gpus())
 
     def is_taken(cell: Cell) -> bool:
         return RunFolder(base_dir / cell.folder).is_locked()
@@ -95,10 +96,6 @@ def run(cells: Sequence[Cell], base_dir: Path, jobs: int, say: Callable[[str], N
         for number, handler in previous.items():
             signal.signal(number, handler)
     return received[0] if received else None
-
-
-def _cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if _CAN_PIN else list(range(os.cpu_count() or 1))
 
 
 def _start_on(cell: Cell, base_dir: Path, cores: list[int], gpu: str) -> subprocess.Popen[bytes]:

@@ -1,12 +1,15 @@
 """Runs cells as Slurm job arrays, through submitit. A requeued cell simply resumes."""
 
+import contextlib
 import dataclasses
 import getpass
 import hashlib
 import os
 import re
 import shutil
+import signal
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,8 @@ from dopamine_gm.sweeps import processes
 
 # Slurm's default MaxArraySize is 1001.
 _ARRAY_SIZE = 1000
+# Of the 90 between Slurm's warning and its time limit. The rest is for the requeue.
+_SECONDS_TO_SAVE = 75
 
 
 @gin.configurable(module="dopamine_gm.experiments.slurm")
@@ -30,7 +35,7 @@ class Slurm:
     Attributes:
         partition: None is the cluster's default.
         memory_gb: None asks for no memory, as does a memory option among `options`.
-        minutes: the time limit, near which a job is requeued. It must cover one iteration.
+        minutes: the time limit, near which a job is requeued.
         max_parallel: how many cells of an array may run at once.
         max_requeues: for time-outs. Pre-emptions are not counted.
         options: further sbatch options, such as {'account': 'lab', 'qos': 'long'}.
@@ -106,7 +111,10 @@ class _Job:
 
     def __call__(self) -> None:
         demand = {nvidia.DEVICE_VARIABLE: "gpu"} if self.gpu or os.getenv("SLURM_JOB_GPUS") else {}
-        status = processes.start(self.cell, self.base_dir, env=os.environ | demand).wait()
+        self._process = process = processes.start(self.cell, self.base_dir, env=os.environ | demand)
+        # Not `wait`, whose lock would keep `checkpoint`, a signal's handler, from seeing the end.
+        while (status := process.poll()) is None:
+            time.sleep(0.2)
         processes.record_exit(self.cell, self.base_dir, status)
         if status:
             raise RunError(f"See {self.base_dir / self.cell.folder / processes.LOG}.")
@@ -115,6 +123,10 @@ class _Job:
         """Submitit requeues a job that has this method, on pre-emption or before a time-out."""
         from submitit.helpers import DelayedSubmission
 
+        if process := vars(self).pop("_process", None):
+            process.send_signal(signal.SIGUSR2)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_SAVE)
         return DelayedSubmission(self)
 
 

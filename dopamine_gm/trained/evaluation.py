@@ -1,84 +1,54 @@
-"""Plays seeded episodes with a trained policy, and sums up its scores and its calibration."""
+"""Sums up a trained policy's scores and its calibration."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
-from tqdm import trange
+from tqdm import tqdm
 
-from dopamine_gm import risk, seeding
+from dopamine_gm import risk
 from dopamine_gm.analysis import calibration
 from dopamine_gm.distributions import Distribution, Particles
-from dopamine_gm.environments.base import Reward
 from dopamine_gm.errors import ConfigError, check_integer, check_number
 from dopamine_gm.output import files, style, text_table
+from dopamine_gm.trained.playing import Lanes, Recorder, Step  # noqa: F401 (a released path)
 from dopamine_gm.trained.policy import Policy
-from dopamine_gm.training import episodes
-from dopamine_gm.training.phases import MAX_EPISODES
+from dopamine_gm.training.phases import MAX_ENVS, MAX_EPISODES
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
-class Recorder:
-    """Plays one episode as an evaluation phase would, with `epsilon_eval`, and remembers it."""
-
-    def __init__(
-        self, policy: Policy, seed: int, on_action: Callable[[int], None] | None = None
-    ) -> None:
-        self.rewards: list[Reward] = []
-        self.terminals: list[bool] = []
-        self._policy, self._on_action = policy, on_action
-        self._seed = seed
-
-    def play(self, number: int, max_steps: int | None = None) -> episodes.Episode:
-        """The episode depends on the seed and its `number` alone."""
-        policy = self._policy
-        seeds = np.random.SeedSequence([self._seed, number]).generate_state(3).tolist()
-        policy.environment.seed(seeds[0])
-        policy.reseed(*seeds[1:])
-        self.rewards, self.terminals = [], []
-        with seeding.own_generators(seeds[1]):
-            return episodes.play(self, policy.environment, policy.settings, cut_after=max_steps)
-
-    def begin_episode(self, observation: np.ndarray) -> int:
-        self._policy.reset()
-        return self._act(observation)
-
-    def step(self, reward: Reward, observation: np.ndarray) -> int:
-        self.end_episode(reward, False, observation)
-        return self._act(observation)
-
-    def end_episode(self, reward: Reward, terminal: bool, observation: np.ndarray) -> None:
-        self.rewards.append(reward)
-        self.terminals.append(terminal)
-
-    def _act(self, observation: np.ndarray) -> int:
-        action = self._policy.act(observation, self._policy.info.epsilon_eval)
-        if self._on_action:
-            self._on_action(action)
-        return action
-
-
 def evaluate(
-    policy: Policy, count: int = 30, seed: int = 0, alpha: float = 0.1, calibrate: bool = False
+    policy: Policy,
+    count: int = 30,
+    seed: int = 0,
+    alpha: float = 0.1,
+    calibrate: bool = False,
+    num_envs: int | None = None,
 ) -> dict[str, Any]:
-    """Figures of `count` episodes' undiscounted scores, ready for JSON."""
+    """Figures of `count` episodes' undiscounted scores, ready for JSON.
+
+    `num_envs` of them are played at once. None leaves that to the environment.
+    """
     check_integer("--episodes", count, 1, MAX_EPISODES)
     check_integer("--seed", seed, 0)
     check_number("--alpha", alpha, 0, 1)
     weights = 1.0 if policy.info.preference is None else policy.info.preference
-    forecasts = _Forecasts(policy)
-    recorder = Recorder(policy, seed, forecasts.add if calibrate else None)
-    played = []
-    for number in trange(count, desc=policy.method, unit="episode", leave=False, disable=None):
-        played.append(recorder.play(number))
+    width = policy.environment.evaluation_width if num_envs is None else num_envs
+    check_integer("--num_envs", width, 1, MAX_ENVS)
+    lanes, forecasts = Lanes(policy, seed, min(width, count), calibrate), _Forecasts(policy)
+    by_number = {}
+    bar = tqdm(lanes.play(count), policy.method, count, unit="episode", leave=False, disable=None)
+    for number, episode, steps in bar:
+        by_number[number] = episode
         if calibrate:
-            forecasts.settle(np.array(recorder.rewards).dot(weights), np.array(recorder.terminals))
+            forecasts.add(number, steps, weights)
 
+    played = [by_number[number] for number in range(count)]
     raw = np.array([episode.score for episode in played])
     scores = np.dot(raw, weights)
     margin = stats.t.ppf(0.975, count - 1) * stats.sem(scores) if count > 1 else None
@@ -103,7 +73,8 @@ def evaluate(
             "objective_means": raw.mean(0).tolist(),
         }
     if calibrate:
-        result["calibration"] = vars(forecasts.calibrate(seed))
+        policy.warn_of_caveat()
+        result["calibration"] = vars(forecasts.calibrate(lanes.kind, seed))
         if policy.info.caveat:
             result["caveat"] = policy.info.caveat
     return result
@@ -114,27 +85,24 @@ class _Forecasts:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._parameters: list[list[np.ndarray]] = []
-        self._outcomes: list[np.ndarray] = []
+        # By an episode's number: each parameter of its predictions, and then its outcomes.
+        self._columns: dict[int, list[np.ndarray]] = {}
         self._time_limit = np.inf
 
-    def add(self, action: int) -> None:
-        self._example: Distribution = self._policy.returns()
-        self._parameters.append(
-            [t.numpy()[action].copy() for t in self._example.parameters.values()]
+    def add(self, number: int, steps: Sequence[Step], weights: Any) -> None:
+        predictions, rewards, terminals = zip(*steps, strict=True)
+        outcomes = calibration.discounted_returns(
+            np.dot(rewards, weights), np.array(terminals), self._policy.info.gamma
         )
-
-    def settle(self, rewards: np.ndarray, terminals: np.ndarray) -> None:
-        self._outcomes.append(
-            calibration.discounted_returns(rewards, terminals, self._policy.info.gamma)
-        )
+        self._columns[number] = [*map(np.array, zip(*predictions, strict=True)), outcomes]
         if not terminals[-1]:
             self._time_limit = min(self._time_limit, len(rewards))
 
-    def calibrate(self, seed: int) -> calibration.Calibration:
+    def calibrate(self, kind: type[Distribution], seed: int) -> calibration.Calibration:
+        episodes = [self._columns[number] for number in sorted(self._columns)]
         # Late states go from every episode. Keeping those that ended in time would favour failure.
         needed = calibration.horizon(self._policy.info.gamma)
-        steps = np.concatenate([np.arange(len(outcomes)) for outcomes in self._outcomes])
+        steps = np.concatenate([np.arange(len(outcomes)) for *_, outcomes in episodes])
         full = steps + needed <= self._time_limit
         if not full.any():
             raise ConfigError(
@@ -142,10 +110,10 @@ class _Forecasts:
                 f"episodes timed out after {self._time_limit}. Raise the limit, as with "
                 '--gin_bindings "Runner.max_steps_per_episode = 2000".'
             )
-        parameters = (np.array(column)[full] for column in zip(*self._parameters, strict=True))
-        predictions: Any = self._policy.scalar(type(self._example)(*parameters))
+        *parameters, outcomes = (np.concatenate(each)[full] for each in zip(*episodes, strict=True))
+        predictions: Any = self._policy.scalar(kind(*parameters))
         drawn = self._policy.info.samples_returns
-        return calibration.calibrate(predictions, np.concatenate(self._outcomes)[full], seed, drawn)
+        return calibration.calibrate(predictions, outcomes, seed, drawn)
 
 
 def describe(results: Sequence[dict[str, Any]]) -> str:

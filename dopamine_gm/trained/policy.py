@@ -1,5 +1,6 @@
 """A trained agent, loaded from its run folder without its replay. Nothing there is changed."""
 
+import functools
 import os
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from dopamine_gm.agents import Actor
 from dopamine_gm.agents.state import WEIGHTS
 from dopamine_gm.config import loading, mistakes, statements, usage
 from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture
+from dopamine_gm.environments.pool import Pool
+from dopamine_gm.environments.workers import open_pool
 from dopamine_gm.errors import ConfigError, check_choice
 from dopamine_gm.output import console
 from dopamine_gm.runs import checkpoints, identity, user_modules
@@ -28,9 +31,11 @@ class Policy:
     Attributes:
         environment: a fresh copy of the run's, with the same preprocessing.
         iteration: the one after which these weights were saved, from 0.
+        bindings: the configuration that it was loaded with.
         risk: a measure of `returns` that chooses actions in place of the agent's own way, for the
             bundled agents too. The gin binding `Policy.risk` sets it.
         ranking: maps the actions' returns to their values.
+        predict: maps states [B, *observation, stack] to returns and values of batch [B, actions].
     """
 
     def __init__(
@@ -51,13 +56,14 @@ class Policy:
         self.risk, self._has_warned = risk, False
         self.ranking = self.agent.action_ranking(risk)
         self.iteration = -1
+        self.bindings: Sequence[str] = ()
         self._actor = Actor(
             self.environment.observation_shape,
             self.environment.observation_dtype,
             self.info.stack_size,
             len(self.action_names),
         )
-        self._predict = self.agent.predictor(risk)
+        self.predict = self.agent.predictor(risk)
         self._latest: tuple[Distribution, np.ndarray] | None = None
 
     @property
@@ -89,21 +95,33 @@ class Policy:
         if not np.isfinite(observation).all():
             raise ConfigError(f"An observation must be finite, not {observation}.")
         # Also before a random action, whose predicted return calibration needs.
-        self._latest = self._predict(self._actor.see(np.asarray(observation)[None], [False]))
+        self._latest = self.predict(self._actor.see(np.asarray(observation)[None], [False]))
         return int(
             self._actor.choose(lambda _: self.action_values().argmax(0, keepdims=True), epsilon)[0]
         )
 
     def returns(self) -> Distribution:
         """Each action's discounted return at the last `act`: batch shape [actions]."""
-        if self.info.caveat and not self._has_warned:
-            self._has_warned = True
-            console.warn(self.info.caveat)
-        return self._prediction()[0]
+        self.warn_of_caveat()
+        return self._prediction()[0][0]
 
     def action_values(self) -> np.ndarray:
         """The values that chose the last action: with a forecast, the first head's."""
-        return self._prediction()[1]
+        return self._prediction()[1][0]
+
+    def warn_of_caveat(self) -> None:
+        if self.info.caveat and not self._has_warned:
+            self._has_warned = True
+            console.warn(self.info.caveat)
+
+    def open_pool(self, width: int) -> Pool:
+        """That many environments like its own, made under the run's configuration."""
+        create = functools.partial(factory.create_environment, self.settings)
+        if width == 1 or not self.bindings:
+            return open_pool(self.environment, create, width)
+        with loading.set_aside():
+            loading.parse([], self.bindings)
+            return open_pool(self.environment, create, width)
 
     def scalar(self, returns: Distribution) -> Distribution:
         """Vector returns as their weighted sum; others as they are."""
@@ -128,7 +146,7 @@ def load(
         raise ConfigError(f"{folder.path} has no usable checkpoint. Restore one from a backup.")
     config, overrides = checkpoint.manifest["config"], statements.Sources((), gin_bindings)
     with checkpoint, loading.set_aside():
-        loading.parse([], [config, *loading.on_any_device(config), *gin_bindings])
+        loading.parse([], bindings := [config, *loading.on_any_device(config), *gin_bindings])
         with mistakes.located(overrides):
             policy = Policy(stored_config=config)
         if gin_bindings:
@@ -143,5 +161,6 @@ def load(
     if not checkpoint.manifest.get("learned", True):
         console.warn(f"{folder.path} has not left its warm-up, so these weights are untrained.")
     history = History(**checkpoint.manifest["history"])
+    policy.bindings = bindings
     policy.iteration = history.best_iteration if prefix else len(history) - 1
     return policy

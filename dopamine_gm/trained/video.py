@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from dopamine_gm.distributions import Categorical, GaussianMixture, Particles
 from dopamine_gm.errors import ConfigError, blame_task, check_integer
 from dopamine_gm.output import files, style
-from dopamine_gm.trained.evaluation import Recorder
+from dopamine_gm.trained.playing import Recorder
 from dopamine_gm.trained.policy import Policy
 
 MAX_STEPS = 27_000

@@ -1,16 +1,15 @@
-"""Plays an episode, for training and for evaluation alike."""
+"""Plays one episode, through Dopamine's interface for one environment."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
-from dopamine_gm.environments import checks
 from dopamine_gm.environments.base import Environment, Reward
-from dopamine_gm.errors import RunError, TaskError, blame_task
+from dopamine_gm.environments.pool import Pool
 from dopamine_gm.runs.history import Episode
 from dopamine_gm.training.bindings import RunnerBindings
+from dopamine_gm.training.rounds import Rounds
 
 
 class Player(Protocol):
@@ -30,41 +29,19 @@ def play(
     cut_after: int | None = None,
 ) -> Episode:
     """As Dopamine's runner, but the player learns how the episode ended and what it saw last."""
-    length = 0
-    score: Reward = 0.0
-    with _blamed(environment, steps_before):
-        observation = checks.observation(environment, environment.reset())
-    action = player.begin_episode(observation)
+    rounds = Rounds(Pool([environment]), settings, steps_before)
+    rounds.start([0])
+    action: Any = player.begin_episode(rounds.observations[0])
     while True:
-        length += 1
-        try:
-            observation, reward, terminal, _ = environment.step(action)
-            observation = checks.observation(
-                environment, observation, terminal and environment.game_over
-            )
-            reward = checks.reward(environment, reward)
-        except Exception:
-            with _blamed(environment, steps_before + length):
-                raise
-        score = score + reward
-        if settings.clip_rewards:
-            reward = np.minimum(np.maximum(reward, -1.0), 1.0)
+        rounds.send([action])
+        (reward,), _, _, (terminal,) = rounds.receive()
+        (observation,) = rounds.observations
         after_step()
-        if environment.game_over or length in (settings.max_steps_per_episode, cut_after):
+        if rounds.ended or rounds.steps == cut_after:
             player.end_episode(reward, terminal, observation)
-            return Episode(length, score)
+            return Episode(rounds.steps, rounds.scores[0])
         if terminal:  # a lost life
             player.end_episode(reward, terminal, observation)
             action = player.begin_episode(observation)
         else:
             action = player.step(reward, observation)
-
-
-@contextlib.contextmanager
-def _blamed(environment: Environment, step: int) -> Iterator[None]:
-    try:
-        with blame_task(f"{environment.game}, at step {step:,}."):
-            yield
-    except TaskError as error:
-        what, remedy = error.args
-        raise RunError(f"{environment.game} gave {what} at step {step:,}. {remedy}") from None

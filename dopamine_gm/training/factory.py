@@ -6,13 +6,13 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from dopamine_gm.agents import Agent, AgentInfo, Request
+from dopamine_gm.agents import Agent, AgentInfo, Request, devices
 from dopamine_gm.agents.registry import AGENTS
 from dopamine_gm.agents.torso import Torso
 from dopamine_gm.config import statements
 from dopamine_gm.environments import Environment
 from dopamine_gm.errors import ConfigError, blame_task, check_choice
-from dopamine_gm.machine import nvidia
+from dopamine_gm.machine import cpu, nvidia
 from dopamine_gm.output import console
 from dopamine_gm.training.bindings import RunnerBindings, agent_name
 
@@ -44,6 +44,7 @@ def create_agent(
     check_memory: bool,
     device: str | None = None,
     for_acting: bool = False,
+    num_envs: int = 1,
 ) -> Agent:
     name = agent_name()
     check_choice("create_agent.agent_name", name, AGENTS)
@@ -53,9 +54,8 @@ def create_agent(
             f"rewards, which the agent {name!r} cannot learn. Vector rewards go with "
             "'mo_gm_dqn', as in gin_configs/multi_objective, and scalar ones with the others."
         )
-    return create_own_agent(
-        name, environment, seed, device, check_memory=check_memory, for_acting=for_acting
-    )
+    request = {"check_memory": check_memory, "for_acting": for_acting, "num_envs": num_envs}
+    return create_own_agent(name, environment, seed, device, **request)
 
 
 def create_own_agent(
@@ -94,6 +94,12 @@ def warn_of_unused_gpu(info: AgentInfo) -> None:
             f"Training on the CPU, as {info.library} cannot use this machine's NVIDIA GPU. "
             + nvidia.why_unusable(info.library)
         )
+
+
+def warn_of_slow_cpu(info: AgentInfo) -> None:
+    remedy = cpu.onednn_remedy(devices.uses_onednn())
+    if remedy and info.library == "TensorFlow" and info.device.startswith("CPU"):
+        console.warn(remedy)
 
 
 def keep_channel_order(stored_config: str, environment: Environment) -> None:

@@ -21,7 +21,7 @@ class Progress:
     def __init__(
         self, first_iteration: int, iterations: int, steps_each: int, warm_up: int = 0
     ) -> None:
-        self._iterations, self._steps_each = iterations, steps_each
+        self._iterations, self._steps_each, self._warm_up = iterations, steps_each, warm_up
         self._position = first_iteration * steps_each
         self._first_timed_step = max(self._position, warm_up)
         self._started = time.monotonic()
@@ -37,13 +37,18 @@ class Progress:
             )
         self.start_phase(first_iteration, "train")
 
-    def start_phase(self, iteration: int, phase: str) -> None:
+    def start_phase(self, iteration: int, phase: str, steps: int = 0) -> None:
+        """`steps` of it were taken before a restart."""
         self._iteration, self._phase = iteration, phase
-        self._steps = self._steps_shown = 0
+        self._steps = self._steps_shown = steps
+        done = min(steps, self._steps_each) if phase == "train" else self._steps_each
+        if (position := iteration * self._steps_each + done) > self._position:
+            self._position = position
+            self._first_timed_step = max(self._first_timed_step, position)
         self._shown_at = time.monotonic()
 
-    def step(self) -> None:
-        self._steps += 1
+    def step(self, count: int = 1) -> None:
+        self._steps += count
         if self._phase == "train":
             self._position = self._iteration * self._steps_each + min(self._steps, self._steps_each)
         if self._position <= self._first_timed_step:
@@ -85,7 +90,7 @@ class Progress:
 
     def _time_left(self) -> str:
         if self._position <= self._first_timed_step:
-            return "filling the replay"
+            return "filling the replay" if self._position <= self._warm_up else "resuming"
         pace = (time.monotonic() - self._started) / (self._position - self._first_timed_step)
         steps = self._iterations * self._steps_each - self._position
         return f"{tqdm.format_interval(pace * steps)} left"

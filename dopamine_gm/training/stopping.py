@@ -18,10 +18,10 @@ SECONDS_TO_NOTICE, SECONDS_TO_GIVE_UP = 2.0, 15.0
 
 
 class StopSignals:
-    """While entered, a signal only asks to stop, so that a checkpoint under way is finished.
+    """While entered, a signal only asks to stop, so that the run can save its work.
 
-    A second signal ends the process at once, which is safe too. A thread watches, because a
-    task that hangs may never let Python's handler run.
+    Ctrl-C after that ends the process at once, which is safe too. Other signals do not, as Slurm
+    sends several. A thread watches, because a task that hangs may never let Python's handler run.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -57,13 +57,17 @@ class StopSignals:
         finally:
             self._saving = False
 
+    @property
+    def is_requested(self) -> bool:
+        return self._received is not None
+
     def check(self) -> None:
         """Exits if asked to, with the status that a shell gives for that signal."""
         if self._received is not None:
             sys.exit(self._announce(self._received))
 
     def _receive(self, number: int, _: FrameType | None) -> None:
-        self._received = number
+        self._received = self._received or number
 
     def _watch(self, heard: socket.socket) -> None:
         first, waited = None, 0.0
@@ -72,14 +76,14 @@ class StopSignals:
                 if select.select([heard], [], [], first and SECONDS_TO_NOTICE)[0]:
                     if not (byte := heard.recv(1)):
                         return
-                    if byte[0] in SIGNALS and first:
+                    if byte[0] == signal.SIGINT and first:
                         os._exit(self._announce(byte[0]))
-                    first = signal.Signals(byte[0]) if byte[0] in SIGNALS else first
+                    first = first or (signal.Signals(byte[0]) if byte[0] in SIGNALS else None)
                     continue
                 assert first
                 if not waited:
                     doing = "a checkpoint is saved" if self._saving else "the task's step ends"
-                    _say(f"Got {first.name}. Stopping once {doing}; a second signal stops at once.")
+                    _say(f"Got {first.name}. Stopping once {doing}; Ctrl-C stops at once.")
                 waited += SECONDS_TO_NOTICE
                 # Whoever pressed Ctrl-C can press it again, and may be in a notebook.
                 if waited >= SECONDS_TO_GIVE_UP and first != signal.SIGINT and not self._saving:

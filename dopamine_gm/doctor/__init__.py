@@ -1,0 +1,1 @@
+"""`dopamine-gm doctor`: what this machine sees, whether its updates are right, and its speed."""

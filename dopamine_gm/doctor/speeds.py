@@ -1,0 +1,54 @@
+"""Times the runner's own loop on Asterix, under GM's Table 2."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from dopamine_gm.config import loading
+from dopamine_gm.training import factory
+from dopamine_gm.training.runner import ResumableRunner
+from dopamine_gm.training.timing import Stopwatch
+
+SECONDS = 2.0
+_ITERATIONS = 200  # of a million frames, each with its evaluation
+_WARM_UP = 64
+# Past the warm-up and the fall of epsilon at once, and too short a run to need a replay.
+_BINDINGS = [
+    "game = 'Asterix'",
+    "replay_capacity = 4096",
+    f"min_replay_history = {_WARM_UP}",
+    "epsilon_decay_period = 1",
+]
+
+
+def time_all(on_gpu: bool) -> Iterator[dict[str, Any]]:
+    """Dopamine's QR-DQN first, and then our agents at each width."""
+    yield (peer := measure("qr_dqn", 1)) | {"to_qr_dqn": 1.0}
+    for agent in ("gm_dqn", "mmdqn"):
+        for width in (1, 16, 64) if on_gpu else (1, 4, 16):
+            found = measure(agent, width)
+            yield found | {"to_qr_dqn": found["train_rate"] / peer["train_rate"]}
+
+
+def measure(agent: str, width: int) -> dict[str, Any]:
+    """Steps a second, and the hours of a run of 200 million frames."""
+    with loading.set_aside():
+        bindings = [*_BINDINGS, f"ResumableRunner.num_envs = {width}"]
+        loading.parse([f"gin_configs/atari/{agent}.gin"], bindings)
+        runner, rates = ResumableRunner("never_written"), {}
+        with contextlib.closing(runner.stage()) as stage:
+            for phase, seconds in (("train", SECONDS), ("eval", SECONDS / 4)):
+                stopwatch = Stopwatch(stage, phase)
+                stopwatch.skip(_WARM_UP + 4 * width + 8)
+                rates[phase] = stopwatch.rate(seconds, period=4)
+        method = factory.method_name(runner.agent)
+    settings = runner.settings
+    each = settings.training_steps / rates["train"] + settings.evaluation_steps / rates["eval"]
+    return {
+        "method": method,
+        "num_envs": width,
+        "device": runner.agent.info.device,
+        "train_rate": rates["train"],
+        "eval_rate": rates["eval"],
+        "hours": _ITERATIONS * each / 3600,
+    }

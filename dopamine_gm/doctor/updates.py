@@ -1,0 +1,118 @@
+"""Checks one compiled update for each shipped metric against plain float64 on the CPU."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from dopamine_gm import kernels, losses, metrics
+from dopamine_gm.agents.distributional_dqn import DistributionalDQN
+from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
+from dopamine_gm.agents.heads import CategoricalHead
+from dopamine_gm.agents.mmdqn import MMDQNAgent
+from dopamine_gm.agents.torso import Torso
+
+# The largest relative errors that pass. TF32 keeps 10 bits of each factor, which can also change
+# a ReLU's side.
+TOLERANCES = {"float32": 1e-3, "TF32": 5e-2}
+_ACTIONS, _STORED = 4, 64
+_SMALL = {
+    "observation_shape": (12, 12),
+    "torso": Torso([(8, 3, 2)], [32]),
+    "jit_compile": True,  # as on a GPU
+}
+# An agent and its arguments.
+Case = tuple[type[DistributionalDQN], dict[str, Any]]
+
+
+def cases() -> dict[str, Case]:
+    every_kernel = [kernels.Energy(), kernels.Multiquadric(), kernels.Unrectified(1.5)]
+    every_kernel += [kernels.RBF(), kernels.RBFMixture(), kernels.Laplacian()]
+    of_mixtures: dict[str, metrics.Metric] = {
+        type(k).__name__: metrics.MMD(k) for k in every_kernel
+    }
+    for metric in (metrics.Cramer(), metrics.JensenTsallis(), metrics.MixtureWasserstein()):
+        of_mixtures[type(metric).__name__] = metric
+    small: dict[str, Case] = {
+        **{f"GM-DQN ({name})": (GMDQNAgent, {"metric": m}) for name, m in of_mixtures.items()},
+        "MMDQN (Multiquadric)": (MMDQNAgent, {}),
+        "MMDQN (RBFMixture)": (MMDQNAgent, {"metric": of_mixtures["RBFMixture"]}),
+        "MMDQN (QuantileHuber)": (MMDQNAgent, {"metric": losses.QuantileHuber()}),
+        "GM-DQN (KullbackLeibler, CategoricalHead)": (
+            GMDQNAgent,
+            {"metric": losses.KullbackLeibler(), "representation": CategoricalHead()},
+        ),
+        "MO-GM-DQN (MixtureWasserstein)": (MOGMDQNAgent, {"num_objectives": 2}),
+    }
+    return {"GM-DQN (Energy), at Atari's size": (GMDQNAgent, {})} | {
+        name: (kind, _SMALL | arguments) for name, (kind, arguments) in small.items()
+    }
+
+
+def check_all(on_gpu: bool) -> Iterator[dict[str, Any]]:
+    """Each case in float32. On a GPU, the first also as it will train, if that is with TF32."""
+    settings = tf.config.experimental
+    allowed = settings.tensor_float_32_execution_enabled()
+    jobs = [(name, case, "float32") for name, case in cases().items()]
+    jobs += [(*jobs[0][:2], "TF32")] if on_gpu and allowed else []
+    try:
+        for name, case, precision in jobs:
+            settings.enable_tensor_float_32_execution(precision == "TF32")
+            found: dict[str, Any] = {"update": name, "precision": precision, "error": None}
+            try:
+                error = gradient_error(*case)
+                found["error"] = error if np.isfinite(error) else None
+                yield found | {"passed": error <= TOLERANCES[precision]}
+            except tf.errors.OpError as failure:
+                yield found | {"passed": False, "failure": failure.message}
+    finally:
+        settings.enable_tensor_float_32_execution(allowed)
+
+
+def gradient_error(kind: type[DistributionalDQN], arguments: dict[str, Any]) -> float:
+    """Relative, in the layer where it is worst."""
+    sizes: Any = {"replay_capacity": _STORED, "min_replay_history": _STORED}
+    agent, rng = kind(_ACTIONS, defer_tracing=True, **sizes, **arguments), np.random.default_rng(0)
+    for _ in range(_STORED):
+        frame = rng.integers(0, 256, agent.observation_shape)
+        reward = rng.normal(size=agent.reward_shape)
+        agent.replay.add(frame, int(rng.integers(_ACTIONS)), reward, rng.random() < 0.2)
+    packed = agent.replay.sample(rng)
+    with tf.device("/CPU:0"):
+        expected = _plain_gradient(agent, packed)
+    agent.learner.update(packed)
+    # After one step, Adam's first moment is a share of the gradient.
+    moments, share = agent.learner.optimizer.variables, 1 - agent.optimizer.beta1
+    errors = [
+        np.linalg.norm(moments[f"m/{name}"].numpy() / share - each) / np.linalg.norm(each)
+        for name, each in expected.items()
+    ]
+    return float(np.max(errors))
+
+
+def _plain_gradient(agent: DistributionalDQN, packed: np.ndarray) -> dict[str, np.ndarray]:
+    """The algorithm written straight out, with the metric itself and not its surrogate."""
+    stored, head = agent.learner.online.weights, agent.learner.objective.head
+    weights = {name: tf.constant(each.numpy(), tf.float64) for name, each in stored.items()}
+    strides = [stride for _, _, stride in agent.torso.convolutions]
+
+    def returns(states: np.ndarray) -> Any:
+        x, count = tf.constant(np.moveaxis(states, 1, -1) / 255), len(weights) // 2
+        for index in range(count):
+            kernel, bias = weights[f"kernel_{index}"], weights[f"bias_{index}"]
+            if index < len(strides):
+                x = tf.nn.conv2d(x, kernel, strides[index], "SAME") + bias
+            else:
+                x = tf.reshape(x, [len(states), -1]) @ kernel + bias
+            x = tf.nn.relu(x) if index < count - 1 else x
+        return head(tf.reshape(x, [len(states), _ACTIONS, -1]))
+
+    batch = agent.replay.layout.view(packed)
+    following = returns(batch.next_states)
+    best = following.select(tf.argmax(agent.action_ranking()(following), -1))
+    target = head.project(best.affine(batch.rewards.astype(float), batch.discounts.astype(float)))
+    with tf.GradientTape() as tape:
+        tape.watch(weights)
+        loss = tf.reduce_mean(agent.metric(returns(batch.states).select(batch.actions), target))
+    return {name: each.numpy() for name, each in tape.gradient(loss, weights).items()}

@@ -1,0 +1,43 @@
+"""Several copies of one environment, each known by its lane: a number from 0."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from dopamine_gm.environments import checks
+from dopamine_gm.environments.base import Environment, Reward
+
+# An observation, a reward, whether that is terminal, and whether a reset is due.
+Result = tuple[np.ndarray, Reward, bool, bool]
+
+
+class Pool:
+    """Steps its environments in this process, as their results are read.
+
+    Each call gives checked results in the order of its lanes. Read them all before the next call.
+    """
+
+    def __init__(self, environments: Sequence[Environment]) -> None:
+        self._environments = environments
+        self.example, self.width = environments[0], len(environments)
+
+    def seed(self, seeds: Mapping[int, int]) -> Iterator[None]:
+        for lane, seed in seeds.items():
+            self._environments[lane].seed(seed)
+            yield
+
+    def reset(self, lanes: Mapping[int, None]) -> Iterator[np.ndarray]:
+        for lane in lanes:
+            environment = self._environments[lane]
+            yield checks.observation(environment, environment.reset())
+
+    def step(self, actions: Mapping[int, int]) -> Iterator[Result]:
+        for lane, action in actions.items():
+            environment = self._environments[lane]
+            observation, reward, terminal, _ = environment.step(action)
+            is_over = environment.game_over
+            observation = checks.observation(environment, observation, terminal and is_over)
+            yield observation, checks.reward(environment, reward), terminal, is_over
+
+    def close(self) -> None:
+        """Nothing outlives this pool."""

@@ -1,0 +1,195 @@
+"""What a run has done so far, and its way to and from the run folder."""
+
+import contextlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+from dopamine_gm.agents import Agent
+from dopamine_gm.agents.state import WEIGHTS, Arrays
+from dopamine_gm.config.usage import Usage
+from dopamine_gm.environments import Environment
+from dopamine_gm.errors import ConfigError
+from dopamine_gm.output import console
+from dopamine_gm.runs import checkpoints, identity, record, user_modules
+from dopamine_gm.runs.folder import RunFolder
+from dopamine_gm.runs.history import History
+from dopamine_gm.training import factory
+from dopamine_gm.training.bindings import RunnerBindings, agent_name
+from dopamine_gm.training.iteration import Iteration
+
+
+class Ledger:
+    """Use it only under the folder's lock.
+
+    Attributes:
+        history: the finished iterations' results.
+        ran: their budgets.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        usage: Usage,
+        settings: RunnerBindings,
+        environment: Environment,
+        agent: Agent,
+        seed: int,
+        protocol: dict[str, Any],
+    ) -> None:
+        self.history = History()
+        self.ran: list[record.Budget] = []
+        self._folder, self._usage, self._settings = folder, usage, settings
+        self._environment, self._agent = environment, agent
+        info, protocol = agent.info, environment.protocol | protocol
+        self._preference = info.preference
+        if info.preference is not None:
+            protocol["preference"] = info.preference.tolist()
+        self._facts = {
+            "agent": agent_name(),
+            "method": factory.method_name(agent),
+            "head_size": info.head_size,
+            "suite": environment.suite,
+            "game": environment.game,
+            "seed": seed,
+            "protocol": protocol,
+            "settings_digest": identity.digest_of(usage),
+            "digest_version": identity.DIGEST_VERSION,
+        }
+        self._modules = user_modules.fingerprints()
+        self._best_weights: Arrays = {}
+        self._stored_config = ""
+
+    def resume(self) -> None:
+        """Restores the newest whole checkpoint, if there is one."""
+        folder = self._folder
+        checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn)
+        if checkpoint is None:
+            record.check_unused(folder)
+            self._check_first_iteration()
+            return
+        with checkpoint:
+            self._check_same(checkpoint.manifest)
+            self._load(checkpoint)
+        published = 0
+        with contextlib.suppress(ConfigError):
+            published = len(folder.read_scores())
+        if published > len(self.history):
+            console.warn(
+                f"The newest checkpoint is lost. Falling back to {checkpoint.path}; the iterations "
+                "after it will be run again."
+            )
+        else:
+            # The run may have been killed between its checkpoint and these.
+            checkpoints.prune(folder.checkpoints, len(self.history) - 1)
+            self._publish()
+
+    def take_up(self, iteration: Iteration, after_round: Callable[[], None]) -> bool:
+        """Brings the next iteration to where the run stopped. If it cannot, use a fresh one."""
+        if not (checkpoint := self._open_under_way()):
+            return False
+        with checkpoint:
+            if (number := checkpoint.manifest["iteration"]) != len(self.history):
+                return False
+            console.say(f"Stepping the environments to where iteration {number + 1} stopped.")
+            if iteration.restore(checkpoint.manifest["under_way"], checkpoint.read, after_round):
+                self._load(checkpoint)
+                return True
+        console.warn(
+            f"{self._environment.game} did not repeat itself from the same seed and actions, so "
+            "the iteration starts again. A task should draw only from the generator that it seeds."
+        )
+        return False
+
+    def add(self, iteration: Iteration) -> None:
+        self.ran.append(iteration.budget)
+        self.history.add(
+            iteration.episodes,
+            iteration.seconds["train"],
+            sum(iteration.seconds.values()),
+            self._environment.frames_per_step,
+            self._preference,
+            iteration.steps,
+        )
+
+    def save(self) -> None:
+        """Checkpoints the iteration last added to the history, and then shows its results."""
+        number, arrays = len(self.history) - 1, self._agent.state()
+        if self.history.best_iteration == number:
+            self._best_weights = {
+                checkpoints.BEST + name: array
+                for name, array in arrays.items()
+                if name.startswith(WEIGHTS)
+            }
+        arrays |= self._best_weights
+        checkpoints.save(self._folder.checkpoints, number, self._manifest(), arrays)
+        self._folder.under_way.unlink(missing_ok=True)
+        self.write_record()
+        self._publish()
+
+    def save_under_way(self, iteration: Iteration) -> None:
+        if state := iteration.state():
+            facts, arrays = state
+            arrays |= self._agent.state() | self._best_weights
+            manifest = self._manifest() | {"under_way": facts}
+            checkpoints.write(self._folder.under_way, len(self.history), manifest, arrays)
+
+    def write_record(self, start: dict[str, Any] | None = None, config: str = "") -> None:
+        facts = self._facts | {
+            "num_iterations": max(self._settings.num_iterations, len(self.history)),
+            "learned": self._agent.has_learned,
+        }
+        record.write(self._folder, config or self._usage.config, facts, self.ran, start)
+
+    def leave_finished(self) -> None:
+        """The record stays that of the run, whatever lengths were asked for this time."""
+        length = f"Runner.num_iterations = {len(self.history)}"
+        pattern = r"(?m)^Runner\.num_iterations = .*"
+        self.write_record(config=re.sub(pattern, length, self._stored_config))
+
+    def _check_first_iteration(self) -> None:
+        """A run that stopped before it had learned anything may start again with other settings."""
+        if checkpoint := self._open_under_way(prefixes=()):
+            with checkpoint:
+                try:
+                    self._check_same(checkpoint.manifest)
+                except ConfigError:
+                    if checkpoint.manifest["learned"]:
+                        raise
+                    self._folder.under_way.unlink()
+
+    def _check_same(self, manifest: dict[str, Any]) -> None:
+        identity.check_unchanged(manifest["config"], self._folder.path, self._usage)
+        user_modules.warn_of_edits(manifest.get("modules", {}), self._modules, self._folder.path)
+
+    def _load(self, checkpoint: checkpoints.Checkpoint) -> None:
+        manifest = checkpoint.manifest
+        self._agent.restore(checkpoint.read)
+        self.history, self.ran = History(**manifest["history"]), record.budgets(manifest)
+        self._stored_config = manifest["config"]
+        self._best_weights = {
+            name: checkpoint.read(name) for name in checkpoint.names(checkpoints.BEST)
+        }
+        # Release 0.1.0 counted one frame a step in ale-py's own tasks.
+        for row in self.history.scores:
+            row["frames"] = row["steps"] * self._environment.frames_per_step
+
+    def _open_under_way(self, prefixes: tuple[str, ...] = ("",)) -> checkpoints.Checkpoint | None:
+        path = self._folder.under_way
+        return checkpoints.open_whole(path, console.warn, prefixes) if path.exists() else None
+
+    def _manifest(self) -> dict[str, Any]:
+        return {
+            "config": self._usage.config,
+            "history": vars(self.history),
+            "budgets": self.ran,
+            "modules": self._modules,
+            "learned": self._agent.has_learned,
+        }
+
+    def _publish(self) -> None:
+        done, settings = len(self.history), self._settings
+        if (done - 1) % settings.log_every_n == 0 or done >= settings.num_iterations:
+            self.history.write_log(self._folder, settings.logging_file_prefix)
+        # Last, as other programs take a row here to mean that its iteration is complete.
+        self.history.write_scores(self._folder)
