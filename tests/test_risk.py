@@ -55,6 +55,15 @@ def test_particles_against_numpy_and_scipy(seed, count, percent):
     assert float(risk.MeanStddev(2.0)(x)) == pytest.approx(values.mean() + 2 * values.std())
 
 
+@given(seeds, st.integers(2, 200), st.floats(0.3, 8), st.booleans())
+def test_the_expectiles_fixed_steps_reach_scipys_value_in_heavy_tails(seed, count, digits, upper):
+    """Newton is slowest where each step leaves only one far value behind."""
+    rng, alpha = np.random.default_rng(seed), abs(upper - 10**-digits)
+    values = rng.choice([-1, 1], count) * 10 ** rng.uniform(-3, 6, count)
+    found = float(risk.Expectile(alpha)(Particles(values)))
+    assert found == pytest.approx(stats.expectile(values, alpha), abs=1e-7 * values.std())
+
+
 def test_mean_stddev_is_the_papers_sum_over_components():
     p = GaussianMixture([0.25, 0.75], [-4.0, 4.0], [1.0, 3.0])
     assert float(risk.MeanStddev(2.0)(p)) == 0.25 * (-4 + 2) + 0.75 * (4 + 6)
