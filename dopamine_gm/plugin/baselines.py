@@ -247,7 +247,7 @@ class Baseline(Agent):
         replay.invalid_range = read("replay/invalid_range")
         replay.episode_end_indices = set(read("replay/episode_ends").tolist())
         if hasattr(replay, "sum_tree"):
-            replay.sum_tree.max_recorded_priority = float(read("replay/max_priority"))
+            replay.sum_tree.max_recorded_priority = read("replay/max_priority")[()]
         for name, array in self._replay_storage().items():
             read(name, out=array)
 

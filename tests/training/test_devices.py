@@ -85,7 +85,7 @@ def test_what_was_exhausted_is_named(error, message, tmp_path):
         raise error
 
     runner = runs.build(tmp_path, runs.LINEAR, runs.TINY)
-    runner.agent.step = fail
+    runner.agent.act = fail
     with pytest.raises(errors.RunError, match=message) as caught:
         runner.run_experiment()
     assert ("disk" in str(caught.value)) == ("space" in str(error))

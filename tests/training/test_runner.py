@@ -259,7 +259,7 @@ gymnasium.register("Spoils-v0", Spoils)
                 for agent in runs.AGENTS
                 for fault, observation, message in [
                     ("sees a nan", "nan", r"observation with nan in entry \[0\] at step 95"),
-                    ("overflows", "3e38", r"not finite at training step \d+"),
+                    ("overflows", "3e38", r"not finite (at|by) training step \d+"),
                 ]
             },
         ),
