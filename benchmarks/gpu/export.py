@@ -70,7 +70,7 @@ def write(path: Path, function: Callable, given: np.ndarray, variables: dict[str
     for name, variable in arguments.items():
         if variable.shape.num_elements() <= STORED_SIZE:
             arrays[f"before/{name}"] = variable.numpy()
-    for index, result in enumerate(tf.nest.flatten(compiled(tf.constant(given)) or [])):
+    for index, result in enumerate(tf.nest.flatten(compiled(tf.constant(given)))):
         arrays[f"result/{index}"] = result.numpy()
     arrays |= {f"after/{name}": sample(v.numpy()) for name, v in arguments.items() if "/m/" in name}
     aliases = re.findall(r"\{(\d+)\}: \((\d+),", stage("hlo").partition("\n")[0])

@@ -1,6 +1,7 @@
 """What our agents share: an actor, a replay and the learner, on DQN's schedule."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -29,9 +30,7 @@ from dopamine_gm.agents.replay import Replay
 from dopamine_gm.agents.schedule import STEPS_BETWEEN_CHECKS, diverged, linearly_decaying_epsilon  # noqa: F401
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
 from dopamine_gm.distributions import Distribution
-from dopamine_gm.errors import (
-    ConfigError,
-)
+from dopamine_gm.errors import ConfigError
 from dopamine_gm.machine import memory
 
 _NOT_THE_RETURN = (
@@ -223,6 +222,10 @@ class DistributionalDQN(Arguments, interface.Agent):
         if step % self.target_update_period == 0:
             self.learner.sync_target()
 
+    def learning_in_background(self) -> contextlib.AbstractContextManager[None]:
+        # A GPU works in the background anyway.
+        return self.learner.in_background() if "CPU" in self._device else contextlib.nullcontext()
+
     def check_finite(self) -> None:
         """Raises RunError if an update so far had a non-finite loss or gradient."""
         if update := self.learner.diverged_at():
@@ -309,4 +312,8 @@ class DistributionalDQN(Arguments, interface.Agent):
         forecast = self.forecast is not None
         if self.network:
             return KerasNetwork(self.network, self.torso, shape, bias, rng, forecast)
-        return Network(self.torso, shape, bias, rng, self.precision, self.jit_hidden, forecast)
+        # It rounds differently, and one environment must repeat the runs of earlier releases.
+        unfold = self.num_envs > 1 and "CPU" in self._device
+        return Network(
+            self.torso, shape, bias, rng, self.precision, self.jit_hidden, forecast, unfold
+        )

@@ -1,6 +1,7 @@
 """What the runner, the policy and the tools need from an agent, ours or anyone's."""
 
 import abc
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -113,6 +114,10 @@ class Agent(abc.ABC):
     @abc.abstractmethod
     def restore(self, read: Reader, weights_only: bool = False) -> None:
         """Takes back `state`, or only the part that acting needs."""
+
+    def learning_in_background(self) -> contextlib.AbstractContextManager[None]:
+        """Entered while several environments train. `learn` may then return before it is done."""
+        return contextlib.nullcontext()
 
     def state_in_phase(self) -> Arrays | None:
         """What else it needs to go on from between two rounds, under names that start 'phase/'.

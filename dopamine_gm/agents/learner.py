@@ -1,6 +1,8 @@
 """The one learner: compiled steps on an `Objective`."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,8 @@ class Learner:
         self.optimizer = optimizer
         self.jit_compile = jit_compile
         self._layout = layout
+        self._is_in_background = False
+        self._latest: Any = None  # the latest update's result
         # Kept on the device, so that no update makes the host wait.
         self._diverged_at = tf.Variable(0, dtype=tf.int64)
         self._gradient_norm = tf.Variable(0.0)
@@ -67,7 +71,21 @@ class Learner:
             function.traced((self._layout.size,), tf.uint8)
 
     def update(self, packed: np.ndarray) -> None:
-        self._compiled_update(packed)
+        if self._is_in_background and self._latest is not None:
+            self._latest.numpy()  # Waits, so that batches never pile up in memory.
+        self._latest = self._compiled_update(packed)
+
+    @contextlib.contextmanager
+    def in_background(self) -> Iterator[None]:
+        """`update` returns at once. TensorFlow keeps calls in order, so no result changes."""
+        was_synchronous = tf.config.experimental.get_synchronous_execution()
+        tf.config.experimental.set_synchronous_execution(False)
+        self._is_in_background = True
+        try:
+            yield
+        finally:
+            self._is_in_background = False
+            tf.config.experimental.set_synchronous_execution(was_synchronous)
 
     def measure(self, packed: np.ndarray) -> dict[str, float]:
         """Figures for TensorBoard, on one batch."""
@@ -85,7 +103,7 @@ class Learner:
         for name, weight in self.online.weights.items():
             self.target.weights[name].assign(weight)
 
-    def _update(self, packed: tf.Tensor) -> None:
+    def _update(self, packed: tf.Tensor) -> tf.Tensor:
         compile_parts = not self.jit_compile and self.objective.metric.compilable
         sample = compiled.part(self._layout.for_networks, compile_parts)(packed)
         loss = functools.partial(self.objective.loss, sample=sample)
@@ -97,6 +115,7 @@ class Learner:
         self._gradient_norm.assign(norm)
         first = ~tf.math.is_finite(value + norm) & tf.equal(self._diverged_at, 0)
         self._diverged_at.assign(tf.where(first, self.optimizer.steps, self._diverged_at))
+        return norm
 
     def _measure(self, packed: tf.Tensor) -> dict[str, tf.Tensor]:
         def online(states: tf.Tensor, training: bool = False) -> tf.Tensor:

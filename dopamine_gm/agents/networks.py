@@ -16,6 +16,7 @@ from dopamine_gm.agents.torso import Torso
 
 # On a CPU, a network with fewer weights than this runs faster as one XLA program.
 _SMALL = 1_000_000
+_SMALL_PATCH = 40  # inputs to one filter. It gains at 36, and not at 90.
 _NORM_EPSILON = 1e-6  # as in Flax, for the bundled agents
 
 Weights = dict[str, tf.Variable]
@@ -133,6 +134,7 @@ class Network(BaseNetwork):
         precision: the type in which updates run the layers below the last. Weights stay float32.
         jit_hidden: false keeps the hidden layers out of XLA wherever the convolutions are.
         forecast: whether it has a second head.
+        unfold: lets a small first convolution be a matrix product, which is faster on a CPU.
     """
 
     def __init__(
@@ -144,6 +146,7 @@ class Network(BaseNetwork):
         precision: str = "float32",
         jit_hidden: bool = True,
         forecast: bool = False,
+        unfold: bool = False,
     ) -> None:
         *observation_shape, stack_size = state_shape
         torso.check(observation_shape, stack_size, head_bias.size)
@@ -171,6 +174,8 @@ class Network(BaseNetwork):
         self._lower_weights = self._weights_below(self._split)
         self.weights = self._weights_below(len(shapes)) | self.last.weights(len(shapes))
         self.trainable = self.weights
+        self._unfolds = unfold and self._strides[:1] == [1] and self.prefers_one_program("CPU")
+        self._unfolds &= math.prod(self.kernels[0].shape[:-1]) <= _SMALL_PATCH
 
     def prefers_one_program(self, device: str) -> bool:
         size = sum(weight.shape.num_elements() for weight in self.weights.values())
@@ -185,9 +190,13 @@ class Network(BaseNetwork):
         return weights
 
     def _lower(self, x: tf.Tensor, training: bool) -> tf.Tensor:
-        for layer, stride in zip(self._layers, self._strides, strict=False):
-            kernel, bias = layer.cast(x.dtype)
-            x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, self._padding), bias))
+        for index, stride in enumerate(self._strides):
+            kernel, bias = self._layers[index].cast(x.dtype)
+            if self._unfolds and index == 0:
+                x = _unfolded_convolution(x, kernel, self._padding)
+            else:
+                x = tf.nn.conv2d(x, kernel, stride, self._padding)
+            x = tf.nn.relu(tf.nn.bias_add(x, bias))
         x = tf.reshape(x, [-1, math.prod(x.shape[1:])])
         return self._hidden(x, range(len(self._strides), self._split))
 
@@ -199,6 +208,19 @@ class Network(BaseNetwork):
             x = self._layers[index](x)
             x = tf.nn.relu(_normalised(x, *self._norms[index]) if self._norms else x)
         return x
+
+
+def _unfolded_convolution(x: tf.Tensor, kernel: tf.Tensor, padding: str) -> tf.Tensor:
+    """`conv2d` at a stride of 1, as the product of every patch with the kernel."""
+    size, *_, filters = kernel.shape
+    if padding == "SAME":
+        x = tf.pad(x, [[0, 0], *[[(size - 1) // 2, size // 2]] * 2, [0, 0]])
+    height, width = (side - size + 1 for side in x.shape[1:3])
+    patches = tf.concat(
+        [x[:, i : i + height, j : j + width] for i, j in np.ndindex(size, size)], -1
+    )
+    product = tf.reshape(patches, [-1, patches.shape[-1]]) @ tf.reshape(kernel, [-1, filters])
+    return tf.reshape(product, [-1, height, width, filters])
 
 
 def _normalised(x: tf.Tensor, gain: tf.Variable, offset: tf.Variable) -> tf.Tensor:

@@ -62,7 +62,7 @@ class Iteration:
         """Plays it to its end. `after_round` may call `state`."""
         phase = self.phase
         player = self._players[phase.name]
-        with seeding.own_generators(phase.agent_seed, self._generators):
+        with seeding.own_generators(phase.agent_seed, self._generators), player.playing(phase):
             while not phase.is_over:
                 started = time.perf_counter()
                 outcomes = player.play_round(phase)

@@ -1,5 +1,6 @@
 """Who chooses the actions in a phase: the agent itself, or its network for many lanes at once."""
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,11 @@ class AgentPlayer:
     def begin(self, phase: Phase) -> None:
         self._agent.reseed(phase.agent_seed)
         self._agent.eval_mode = phase.name == "eval"
+
+    def playing(self, phase: Phase) -> contextlib.AbstractContextManager[None]:
+        """To be entered around the phase's rounds."""
+        is_wide = phase.name == "train" and phase.width > 1
+        return self._agent.learning_in_background() if is_wide else contextlib.nullcontext()
 
     def play_round(self, phase: Phase) -> Outcomes:
         agent, learns = self._agent, phase.learns

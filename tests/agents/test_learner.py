@@ -148,7 +148,30 @@ def test_one_xla_program_and_the_cpu_path_both_equal_the_plain_update(name):
     update = agents[0].learner.update_function
     assert update.function_def.attr["_XlaMustCompile"].b
     assert [spec.dtype for spec in update.structured_input_signature[0]] == [tf.uint8]
-    assert not update.outputs
+    assert [output.shape for output in update.outputs] == [()]
+
+
+@pytest.mark.parametrize(("size", "padding"), [(3, "same"), (2, "same"), (3, "valid")])
+def test_many_environments_take_the_same_steps_in_the_background(size, padding):
+    torso = Torso([(4, size, 1), (3, 3, 1)], [16], 255, padding=padding)
+    one, many = (
+        filled(GMDQNAgent, torso=torso, observation_shape=(6, 7), num_envs=count)
+        for count in (1, 2)
+    )
+    packed, start = batches(one, 3), weights_of(one)
+    with many.learning_in_background():
+        assert not tf.config.experimental.get_synchronous_execution()
+        for batch in packed:
+            many.learner.update(batch)
+        found = weights_of(many)
+    assert tf.config.experimental.get_synchronous_execution()
+    for batch in packed:
+        one.learner.update(batch)
+    assert_same_steps(start, found, weights_of(one), 1e-3)
+    ops = [
+        [op.type for op in a.learner.update_function.graph.get_operations()] for a in (one, many)
+    ]
+    assert [each.count("Conv2D") for each in ops] == [4, 2]
 
 
 def test_the_update_is_the_same_with_the_hidden_layers_outside_xla():
