@@ -81,6 +81,7 @@ class Rounds:
         ends = terminals
         if self.ended:
             ends = tuple(self.starts[lane] or lane in self.ended for lane in lanes)
+            self.starts = [each and lane not in self.ended for lane, each in enumerate(self.starts)]
             self.playing = [lane for lane in lanes if lane not in self.ended]
         if self._settings.clip_rewards:
             rewards = tuple(np.minimum(np.maximum(rewards, -1.0), 1.0))
