@@ -179,7 +179,7 @@ class Subject:
 
             import dopamine_gm
 
-        if not self.runner.folder.has_checkpoint():
+        if not self.runner.history:
             self.checkpoint_seconds()
         policy, started = dopamine_gm.load_policy(self.runner.folder.path), time.perf_counter()
         steps = sum(evaluation.evaluate(policy, episodes)["lengths"])

@@ -48,8 +48,8 @@ class Arguments:
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
         tf_device: such as '/gpu:0'. None takes a GPU if there is one.
         jit_compile: whether the update is one XLA program. None chooses the faster way.
-        jit_hidden: False leaves a large network's hidden layers to oneDNN, which is faster on a
-            processor without AVX-512.
+        jit_hidden: False leaves a large network's hidden layers to oneDNN, which is faster on
+            some processors.
         defer_tracing: leaves the slow part of building to `prepare`, or to the first use.
         num_envs: how many environments it learns from. The runner gives it its own `num_envs`.
     """

@@ -176,7 +176,7 @@ def test_the_train_command_saves_through_slurms_several_signals(tmp_path):
 
 
 def test_a_stored_stop_still_resumes(tmp_path, capsys):
-    """Never regenerate the fixture. It stopped 10 rounds into its second iteration."""
+    """Never regenerate the fixture. It stopped 7 rounds into its second iteration."""
     folder = shutil.copytree(runs.FIXTURES / "under_way", tmp_path / "run")
     runner = runs.run(folder, folder / "config.gin")
     assert [row["steps"] for row in runner.history.scores] == [60, 120]
