@@ -54,6 +54,9 @@ setup(
         # From 9.11 on, cuDNN has dropped the V100, P100 and GTX 10xx (jax-ml/jax#30663).
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}", f"jax[cuda12]{JAX}", "nvidia-cudnn-cu12<9.11"],
         "multi-objective": ["mo-gymnasium>=1.3,<2"],
-        "dev": ["build", "hypothesis", "mpmath", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "dev": [
+            *("build", "hypothesis", "mpmath", "mypy", "pytest", "pytest-xdist", "ruff"),
+            *("minigrid", "wandb"),  # for the tests of the manual's examples
+        ],
     },
 )

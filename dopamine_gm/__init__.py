@@ -3,15 +3,17 @@
 Importing this package loads nothing heavy. `import dopamine_gm.plugin` registers the agents.
 """
 
+import importlib
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from dopamine_gm import moved
 from dopamine_gm.machine import cpu
 
 if TYPE_CHECKING:
     from dopamine_gm.trained.policy import Policy
+    from dopamine_gm.trained.run import Run
 
 __version__ = "0.1.0"
 
@@ -21,21 +23,47 @@ moved.install()
 cpu.prefer_onednn()
 
 
+def train(
+    base_dir: str | os.PathLike[str],
+    gin_files: str
+    | os.PathLike[str]
+    | Sequence[str | os.PathLike[str]] = "gin_configs/gymnasium/gm_dqn.gin",
+    gin_bindings: str | Sequence[str] = (),
+    task: Callable[..., Any] | None = None,
+    callbacks: Sequence[Callable[[dict[str, Any]], object]] = (),
+) -> "Run":
+    """Trains or resumes as the train command does, and gives the run's tables and its policy.
+
+    The caller's gin state and signal handlers are left as they are.
+
+    Args:
+        task: a class or a function that makes a gymnasium task, in place of a binding of `game`.
+        callbacks: each is called with the figures of every iteration.
+    """
+    return _imported("run").train(base_dir, gin_files, gin_bindings, task, callbacks)
+
+
 def load_policy(
-    run: str | os.PathLike[str], weights: str = "latest", gin_bindings: Sequence[str] = ()
+    run: str | os.PathLike[str],
+    weights: str = "latest",
+    gin_bindings: Sequence[str] = (),
+    task: Callable[..., Any] | None = None,
 ) -> "Policy":
     """A run's 'latest' or 'best' weights, as an object that acts on observations.
 
     `gin_bindings` override the run's configuration. The caller's own gin state is left as it is.
+    `task` is needed only if `train` was given one that cannot be imported, such as a lambda.
     """
     from dopamine_gm.runs.folder import RunFolder
 
     # Before the slow imports, so that a wrong path is refused at once.
     RunFolder(run).require_checkpoint()
+    return _imported("policy").load(run, weights, gin_bindings, task)
+
+
+def _imported(module: str) -> Any:
     import gin
 
     # Importing registers configurables, which gin forbids once the caller has parsed a file.
     with gin.unlock_config():
-        from dopamine_gm.trained import policy
-
-    return policy.load(run, weights, gin_bindings)
+        return importlib.import_module(f"dopamine_gm.trained.{module}")

@@ -72,11 +72,10 @@ def _evaluate(options: argparse.Namespace) -> None:
     from dopamine_gm.output import files
     from dopamine_gm.runs.folder import refuse_as_output
 
-    if options.plot and options.plot.suffix not in (".png", ".pdf", ".svg"):
-        raise errors.ConfigError(
-            f"--plot must end in .png, .pdf or .svg, not {options.plot.name!r}."
-        )
-    for output in (options.json, options.plot):
+    for flag, path in {"--plot": options.plot, "--tails": options.tails}.items():
+        if path and path.suffix not in (".png", ".pdf", ".svg"):
+            raise errors.ConfigError(f"{flag} must end in .png, .pdf or .svg, not {path.name!r}.")
+    for output in (options.json, options.plot, options.tails):
         if output not in (None, "-"):
             refuse_as_output(Path(output))
     policies = [_policy(run, options) for run in options.runs]
@@ -97,6 +96,8 @@ def _evaluate(options: argparse.Namespace) -> None:
             path.write_text(as_json + "\n")
     if options.plot:
         evaluation.plot_calibration(results, options.plot)
+    if options.tails:
+        evaluation.plot_tails(results, options.tails)
 
 
 def _watch(options: argparse.Namespace) -> None:
@@ -230,9 +231,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="episodes at once (default: 16 on Atari, 64 on MinAtar, and otherwise 1)",
     )
-    add("--alpha", type=float, default=0.1, help="the level of the scores' CVaR (default: 0.1)")
+    add("--alpha", type=float, default=0.1, help="the level of each CVaR (default: 0.1)")
     add("--calibration", action="store_true", help="compare predicted returns with real ones")
     add("--plot", type=_path, metavar="FILE", help="calibrate, and draw the PIT histograms")
+    add("--tails", type=_path, metavar="FILE", help="draw the lower tail of each run's scores")
     add("--json", nargs="?", const="-", metavar="FILE", help="print JSON, or also write it to FILE")
 
     add = command(_watch, "render an episode beside each action's return density", override)

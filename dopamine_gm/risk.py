@@ -70,6 +70,34 @@ class CVaR(_AtLevel):
 
 @gin.configurable
 @dataclasses.dataclass(eq=False)
+class EpisodeCVaR(_AtLevel):
+    """The CVaR of the whole episode's return G, where `CVaR` is that of what remains at each step.
+
+    CVaR(G) = max over c of -c + E min(c + G, 0) / alpha (Rockafellar and Uryasev 2000). So the
+    agent starts an episode with the best c as its stock, adds each reward to that, and keeps the
+    expected shortfall of stock plus return small.
+    """
+
+    def __call__(self, p: Univariate) -> tf.Tensor:
+        raise ConfigError(
+            "EpisodeCVaR needs an agent that was trained for it, by GMDQNAgent.risk or "
+            "MMDQNAgent.risk. For one distribution's tail, use CVaR."
+        )
+
+    def at(self, stocks: tf.Tensor) -> RiskMeasure:
+        """E min(c + Z, 0), for stocks c [B] and returns Z of batch [B, A].
+
+        A thousandth of the mean settles ties, as when no action can fall short.
+        """
+        return lambda p: 1e-3 * p.mean() - p.shortfall(-stocks[:, None])
+
+    def bound(self, stocks: tf.Tensor, p: Univariate) -> tf.Tensor:
+        """For each first stock [B], the CVaR that its best action promises at least."""
+        return -stocks - tf.reduce_min(p.shortfall(-stocks[:, None]), -1) / self.alpha
+
+
+@gin.configurable
+@dataclasses.dataclass(eq=False)
 class Expectile(_AtLevel):
     """The x with alpha E max(X - x, 0) = (1 - alpha) E max(x - X, 0) (GM, Theorem 12).
 

@@ -50,6 +50,9 @@ class Actor:
         self._stack.push(observations)
         return self.states
 
+    def earn(self, lanes: Sequence[int], rewards: Sequence[Any]) -> None:
+        """Takes what those environments' latest actions paid. Only `StockActor` needs it."""
+
     def choose(self, greedy: Callable[[np.ndarray], np.ndarray], epsilon: float) -> np.ndarray:
         """Actions [N]: random with chance `epsilon`, or else what `greedy` gives for `states`."""
         # In plain Python, which for a few environments is several times as fast as NumPy.
@@ -67,7 +70,7 @@ class Actor:
     def restore(self, read: Reader, prefix: str = "phase/") -> None:
         states = read(f"{prefix}states")
         self._resize(len(states))
-        self.states[:], self.observations[:] = states, states[..., -1]
+        self.states[:], self._stack.newest[:] = states, states[..., -1]
         self.rng.bit_generator.state = json.loads(read(f"{prefix}generator").tobytes())
 
     def _resize(self, count: int) -> None:

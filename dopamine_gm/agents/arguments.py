@@ -20,6 +20,7 @@ from dopamine_gm.agents.prioritized_replay import PrioritizedReplay
 from dopamine_gm.agents.replay import Replay
 from dopamine_gm.agents.schedule import check_schedule, linearly_decaying_epsilon
 from dopamine_gm.agents.torso import Torso
+from dopamine_gm.agents.units import Units
 from dopamine_gm.errors import (
     ConfigError,
     check_choice,
@@ -36,6 +37,7 @@ class Arguments:
     """Those without a note are Dopamine's; defaults are GM's Table 2.
 
     Attributes:
+        units: how it rescales returns and observations.
         metric: the distance from prediction to target that training minimises.
         risk: ranks actions, both when acting and in the Bellman target.
         target: what a prediction is trained towards; see `targets`.
@@ -60,6 +62,7 @@ class Arguments:
     observation_dtype: Any = np.uint8
     stack_size: int = 4
     torso: Torso = dataclasses.field(default_factory=Torso)
+    units: Units = dataclasses.field(default_factory=Units)
     metric: metrics.Metric = dataclasses.field(default_factory=metrics.MMD)
     risk: risks.RiskMeasure = dataclasses.field(default_factory=risks.Mean)
     target: targets.Target = dataclasses.field(default_factory=targets.Greedy)
@@ -106,6 +109,25 @@ class Arguments:
             if is_set:
                 raise ConfigError(f"{setting} applies only to the default network. Unset it.")
 
+    def _check_episode_cvar(self, name: str) -> None:
+        if len(self.observation_shape) != 1:
+            raise ConfigError(
+                "EpisodeCVaR adds a feature to a vector of observations, and cannot take images "
+                f"or grids of shape {tuple(self.observation_shape)}. Use @CVaR(), or flatten them: "
+                "GymnasiumEnvironment.wrappers = ['gymnasium.wrappers.FlattenObservation']."
+            )
+        for remedy, is_wrong in {
+            "update_horizon = 1": self.update_horizon != 1,
+            f"{name}.forecast = None": self.forecast is not None,
+            "stack_size = 1": self.stack_size != 1,
+            "gamma above 0": not self.gamma,
+        }.items():
+            if is_wrong:
+                raise ConfigError(
+                    "EpisodeCVaR replays single steps from single observations, each with a new "
+                    f"stock. Set {remedy}."
+                )
+
     def _check(self) -> None:
         name = type(self).__name__
         if self.forecast is not None:
@@ -125,6 +147,9 @@ class Arguments:
             )
         check_instance(f"{name}.metric", self.metric, metrics.Metric, "MMD")
         risks.check(f"{name}.risk", self.risk)
+        if isinstance(self.risk, risks.EpisodeCVaR):
+            self._check_episode_cvar(name)
+        check_instance(f"{name}.units", self.units, Units, "Units")
         check_instance(f"{name}.target", self.target, Callable, "Greedy")  # type: ignore[arg-type]
         check_instance(f"{name}.torso", self.torso, Torso, "Torso")
         check_instance(f"{name}.optimizer", self.optimizer, Adam, "Adam")

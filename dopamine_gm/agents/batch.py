@@ -28,6 +28,7 @@ class Sample(NamedTuple):
     batch: Batch
     weights: Any  # [B]: importance weights, or None for a uniform sample
     longer: Batch | None  # the same states and actions, over a forecast's horizon
+    stocks: Any = None  # [B], under `EpisodeCVaR`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Layout:
     weighted: bool = False
     forecast_horizon: int = 0  # 0 for no forecast
     num_envs: int = 1  # that fill the replay
+    stocked: bool = False
 
     @functools.cached_property
     def _fields(self) -> dict[str, tuple[slice, np.dtype, tuple[int, ...]]]:
@@ -52,6 +54,8 @@ class Layout:
             named |= {longer: named[name] for name, longer in _LONGER.items()}
         if self.weighted:
             named["weights"] = (np.float32, ())
+        if self.stocked:
+            named["stocks"] = (np.float32, ())
         fields, start = {}, 0
         for name, (dtype, shape) in named.items():
             end = start + self.batch_size * math.prod(shape) * np.dtype(dtype).itemsize
@@ -93,4 +97,5 @@ class Layout:
 def _sample(fields: dict[str, Any]) -> Sample:
     batch = Batch._make(fields[name] for name in Batch._fields)
     longer = {name: fields[stored] for name, stored in _LONGER.items() if stored in fields}
-    return Sample(batch, fields.get("weights"), batch._replace(**longer) if longer else None)
+    forecast = batch._replace(**longer) if longer else None
+    return Sample(batch, fields.get("weights"), forecast, fields.get("stocks"))

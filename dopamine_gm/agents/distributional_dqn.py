@@ -29,6 +29,8 @@ from dopamine_gm.agents.registry import Request
 from dopamine_gm.agents.replay import Replay
 from dopamine_gm.agents.schedule import STEPS_BETWEEN_CHECKS, diverged, linearly_decaying_epsilon  # noqa: F401
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
+from dopamine_gm.agents.stock import CANDIDATES, StockActor
+from dopamine_gm.agents.translator import Translator
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.machine import memory
@@ -74,17 +76,20 @@ class DistributionalDQN(Arguments, interface.Agent):
             weighted=self.replay_scheme == "prioritized",
             forecast_horizon=self.forecast.horizon if self.forecast else 0,
             num_envs=self.num_envs,
+            stocked=isinstance(self.risk, risks.EpisodeCVaR),
         )
         # Among many environments, a tiny warm-up might end before any has a whole transition.
         reach = max(self.update_horizon, self._layout.forecast_horizon)
         self._warm_up = max(self.min_replay_history, self.num_envs * (reach + 1))
         with tf.device(self._device):
+            self.translator = Translator(self.units, self._layout, self.gamma)
             self.learner = self._build_learner()
         if isinstance(self.summary_writer, str):
             self.summary_writer = tf.summary.create_file_writer(self.summary_writer)
         self.training_steps = 0
-        self._actor = Actor(
-            self.observation_shape, self.observation_dtype, self.stack_size, self.num_actions
+        self._first_stock = compiled.Function(self.first_stock, self._device)
+        self._actor = self.new_actor(
+            self.observation_shape, self.observation_dtype, self.num_actions
         )
         self._actions = np.zeros(1, int)
         self._greedy = compiled.Function(self._best_actions, self._device)
@@ -133,8 +138,10 @@ class DistributionalDQN(Arguments, interface.Agent):
             device_setting=self.tf_device and f"tf_device is {self.tf_device!r}",
             library="TensorFlow",
             caveat=_NOT_THE_RETURN if is_shaped else None,
-            support=objective.head.support,
-            support_settings="CategoricalHead.vmin and vmax",
+            support=self.translator.scaling.support(objective.head.support),
+            return_scale=self.translator.scaling.scale,
+            needs_rewards=self._layout.stocked,
+            support_settings="CategoricalHead.vmin and vmax" if objective.head.support else "",
             tf32=devices.allows_tf32(
                 self._device, tf.config.experimental.tensor_float_32_execution_enabled()
             ),
@@ -156,8 +163,7 @@ class DistributionalDQN(Arguments, interface.Agent):
 
     def prepare(self) -> None:
         self.learner.trace()
-        shape = (self.num_envs, *self.observation_shape, self.stack_size)
-        self._greedy.traced(shape, self.observation_dtype)
+        self._greedy.traced((self.num_envs, *self.translator.input_shape), self._actor.states.dtype)
 
     def reseed(self, seed: int) -> None:
         """Exploration and replay sampling share one generator."""
@@ -165,7 +171,21 @@ class DistributionalDQN(Arguments, interface.Agent):
 
     def returns(self, states: Any) -> Distribution:
         with tf.device(self._device):
-            return self.learner.objective.forecast(self.learner.online(states))
+            return self.translator.scaling.up(
+                self.learner.objective.forecast(self._outputs(states))
+            )
+
+    def new_actor(self, shape: Sequence[int], dtype: Any, num_actions: int) -> Actor:
+        if self._layout.stocked:
+            return StockActor(shape[0], num_actions, self.gamma, self._first_stock)
+        return Actor(shape, dtype, self.stack_size, num_actions)
+
+    def first_stock(self, state: tf.Tensor) -> tf.Tensor:
+        assert self.translator.stocks and isinstance(self.risk, risks.EpisodeCVaR)
+        stocks = self.translator.stocks.candidates()
+        states = tf.concat([tf.repeat(state[None], CANDIDATES, 0), stocks[:, None, None]], 1)
+        returns: Any = self.returns(states)
+        return tf.gather(stocks, tf.argmax(self.risk.bound(stocks, returns)))
 
     def action_ranking(self, measure: risks.RiskMeasure | None = None) -> risks.RiskMeasure:
         return measure or self.risk
@@ -180,18 +200,22 @@ class DistributionalDQN(Arguments, interface.Agent):
         return assess if measure else self._assess, variables
 
     def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]:
-        return self.returns, list(self.learner.online.weights.values())
+        return self.returns, [*self.learner.online.weights.values(), *self.translator.variables]
 
     def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
         self._actor.see(observations, starts)
         self._actions = self._actor.choose(lambda x: self._greedy(x).numpy(), self._epsilon())
         return self._actions
 
+    def earn(self, lanes: Sequence[int], rewards: Sequence[Any]) -> None:
+        self._actor.earn(lanes, rewards)
+
     def observe(self, outcomes: Outcomes) -> None:
         if self.eval_mode:
             return
         if (count := len(outcomes.rewards)) != self.num_envs:
             raise ConfigError(f"This agent was built with num_envs = {self.num_envs}, not {count}.")
+        self.translator.note(self._actor.observations, outcomes)
         steps = zip(self._actor.observations, self._actions.tolist(), *outcomes, strict=True)
         for index, (observation, action, reward, following, ends, terminal) in enumerate(steps):
             lane = (index,) if count > 1 else ()  # A user's replay for one need not take it.
@@ -209,7 +233,7 @@ class DistributionalDQN(Arguments, interface.Agent):
         if self.replay.add_count <= self._warm_up:
             return
         if step % self.update_period == 0:
-            batch = self.replay.sample(self._actor.rng)
+            batch = self.translator.complete(self.replay.sample(self._actor.rng), self._actor.rng)
             self.learner.update(batch)
             if isinstance(self.replay, PrioritizedReplay) and self.replay.wants_priorities:
                 self.check_finite()
@@ -236,7 +260,7 @@ class DistributionalDQN(Arguments, interface.Agent):
     def state(self) -> Arrays:
         self.check_finite()
         arrays = {name: variable.numpy() for name, variable in self.learner.variables.items()}
-        arrays |= self.learner.online.fingerprint()
+        arrays |= self.learner.online.fingerprint() | self.translator.state()
         return arrays | self.replay.state() | {"training_steps": np.array(self.training_steps)}
 
     def restore(self, read: Reader, weights_only: bool = False) -> None:
@@ -246,9 +270,14 @@ class DistributionalDQN(Arguments, interface.Agent):
                     read(name, out=np.empty(variable.shape, variable.dtype.as_numpy_dtype))
                 )
         self.learner.online.check_fingerprint(read)
+        self.translator.restore(read, weights_only)
         if not weights_only:
             self.replay.restore(read)
             self.training_steps = int(read("training_steps"))
+
+    def start_from(self, read: Reader) -> None:
+        super().start_from(read)
+        self.learner.sync_target()
 
     def state_in_phase(self) -> Arrays:
         return self._actor.state()
@@ -267,8 +296,18 @@ class DistributionalDQN(Arguments, interface.Agent):
         )
 
     def _assess(self, states: tf.Tensor) -> tuple[Distribution, tf.Tensor]:
-        objective, outputs = self.learner.objective, self.learner.online(states)
-        return objective.forecast(outputs), objective.risk(objective.control(outputs))
+        objective, outputs, up = (
+            self.learner.objective,
+            self._outputs(states),
+            self.translator.scaling.up,
+        )
+        ranking = self.action_ranking()
+        if isinstance(ranking, risks.EpisodeCVaR):
+            ranking = ranking.at(states[:, -1, 0])
+        return up(objective.forecast(outputs)), ranking(up(objective.control(outputs)))
+
+    def _outputs(self, states: tf.Tensor) -> tf.Tensor:
+        return self.learner.online(self.translator.inputs(states))
 
     def _best_actions(self, states: tf.Tensor) -> tf.Tensor:
         _, values = self._assess(states)
@@ -277,8 +316,9 @@ class DistributionalDQN(Arguments, interface.Agent):
 
     def _write_summaries(self, batch: np.ndarray, step: int) -> None:
         if self.summary_writer is not None:
+            self.figures = self.learner.measure(batch)
             with self.summary_writer.as_default(step):
-                for name, value in self.learner.measure(batch).items():
+                for name, value in self.figures.items():
                     tf.summary.scalar(f"Agent/{name}", value)
 
     def _update_rule(self) -> update_rules.UpdateRule:
@@ -288,7 +328,7 @@ class DistributionalDQN(Arguments, interface.Agent):
         objective = Objective(
             self.representation or self.head(),
             self.metric,
-            self.action_ranking(),
+            self.translator.measure(self.action_ranking()),
             self._update_rule(),
             self.target,
             # The Cramér distance is for scalar returns.
@@ -304,11 +344,12 @@ class DistributionalDQN(Arguments, interface.Agent):
             self.optimizer, online.trainable, self.gradient_clip, online.last.forecast_weights
         )
         return Learner(
-            online, frozen, objective, optimizer, self._layout, self._device, jit_compile
+            *(online, frozen, objective, optimizer),
+            *(self._layout, self.translator, self._device, jit_compile),
         )
 
     def _build_network(self, bias: np.ndarray) -> BaseNetwork:
-        shape, rng = (*self.observation_shape, self.stack_size), np.random.default_rng(self.seed)
+        shape, rng = self.translator.input_shape, np.random.default_rng(self.seed)
         forecast = self.forecast is not None
         if self.network:
             return KerasNetwork(self.network, self.torso, shape, bias, rng, forecast)

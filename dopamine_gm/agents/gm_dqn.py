@@ -100,6 +100,8 @@ class MOGMDQNAgent(_MixtureAgent):
         return risk.WeightedSum(preference, measure)
 
     def _check(self) -> None:
+        if isinstance(self.risk, risk.EpisodeCVaR):
+            raise ConfigError("EpisodeCVaR is for scalar rewards. Give MOGMDQNAgent another risk.")
         super()._check()
         check_integer("The number of objectives", self.num_objectives, 1, MAX_OBJECTIVES)
         if self.representation is not None:

@@ -3,13 +3,14 @@
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from dopamine_gm import risk
+from dopamine_gm.agents.actor import Actor
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader, reader_of
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
@@ -41,6 +42,8 @@ class AgentInfo:
         caveat: why `returns` is not the distribution of the return, if it is not.
         support: the least and the greatest return that it can represent, if there are any.
         support_settings: the bindings that would widen that.
+        return_scale: the unit in which it learns returns, or None until it has found one.
+        needs_rewards: whether its actions depend on the episode's rewards so far.
         tf32: whether its device may multiply float32 numbers as TF32.
     """
 
@@ -61,6 +64,8 @@ class AgentInfo:
     support: tuple[float, float] | None = None
     support_settings: str = ""
     tf32: bool = False
+    return_scale: float | None = None
+    needs_rewards: bool = False
 
 
 class Outcomes(NamedTuple):
@@ -82,6 +87,8 @@ class Agent(abc.ABC):
     eval_mode: bool = False
     # The runner's TensorBoard writer, while it trains.
     summary_writer: Any = None
+    # The latest that it wrote there, for callbacks.
+    figures: Mapping[str, float] = {}
 
     @property
     @abc.abstractmethod
@@ -114,6 +121,17 @@ class Agent(abc.ABC):
     @abc.abstractmethod
     def restore(self, read: Reader, weights_only: bool = False) -> None:
         """Takes back `state`, or only the part that acting needs."""
+
+    def start_from(self, read: Reader) -> None:
+        """Takes another run's weights as its first."""
+        self.restore(read, weights_only=True)
+
+    def earn(self, lanes: Sequence[int], rewards: Sequence[Any]) -> None:  # noqa: B027
+        """Hears what those environments' actions paid, also in steps that it does not learn."""
+
+    def new_actor(self, shape: Sequence[int], dtype: Any, num_actions: int) -> Actor:
+        """What builds the states that `returns` takes, for a tool that plays episodes itself."""
+        return Actor(shape, dtype, self.info.stack_size, num_actions)
 
     def learning_in_background(self) -> contextlib.AbstractContextManager[None]:
         """Entered while several environments train. `learn` may then return before it is done."""
@@ -168,6 +186,10 @@ class Agent(abc.ABC):
         returns_of, variables = self.as_tensorflow()
         return ranked(returns_of, self.action_ranking(measure)), variables
 
+    def first_stock(self, state: tf.Tensor) -> tf.Tensor:
+        """If it `needs_rewards`: the stock with which to start from a first observation [F, 1]."""
+        raise NotImplementedError
+
     # Dopamine's interface, for one environment.
 
     def begin_episode(self, observation: np.ndarray) -> int:
@@ -175,6 +197,7 @@ class Agent(abc.ABC):
 
     def step(self, reward: float | np.ndarray, observation: np.ndarray) -> int:
         self.observe(Outcomes([reward], [observation], [False], [False]))
+        self.earn([0], [reward])
         return self._next_action(observation, starts=False)
 
     def end_episode(

@@ -14,6 +14,10 @@ from dopamine_gm.agents.networks import BaseNetwork
 from dopamine_gm.agents.objective import Objective
 from dopamine_gm.agents.optimizer import Optimizer
 from dopamine_gm.agents.prioritized_replay import UPDATES_BETWEEN_PRIORITIES
+from dopamine_gm.agents.translator import Translator
+from dopamine_gm.distributions import Mixture
+
+_LIVE_WEIGHT = 0.01
 
 
 class Learner:
@@ -30,6 +34,7 @@ class Learner:
         objective: Objective,
         optimizer: Optimizer,
         layout: Layout,
+        translator: Translator,
         device: str,
         jit_compile: bool,
     ) -> None:
@@ -37,7 +42,7 @@ class Learner:
         self.objective = objective
         self.optimizer = optimizer
         self.jit_compile = jit_compile
-        self._layout = layout
+        self._layout, self._translator = layout, translator
         self._is_in_background = False
         self._latest: Any = None  # the latest update's result
         # Kept on the device, so that no update makes the host wait.
@@ -105,7 +110,7 @@ class Learner:
 
     def _update(self, packed: tf.Tensor) -> tf.Tensor:
         compile_parts = not self.jit_compile and self.objective.metric.compilable
-        sample = compiled.part(self._layout.for_networks, compile_parts)(packed)
+        sample = compiled.part(self._translator.sample, compile_parts)(packed)
         loss = functools.partial(self.objective.loss, sample=sample)
         (value, distances), gradients = self.online.gradients(loss, self.target, compile_parts)
         norm = self.optimizer.apply(gradients, self.jit_compile)
@@ -121,14 +126,18 @@ class Learner:
         def online(states: tf.Tensor, training: bool = False) -> tf.Tensor:
             return self.online(states)  # A measurement must not move any state of the network.
 
-        sample = self._layout.for_networks(packed)
+        sample = self._translator.sample(packed)
         control, forecast = self.objective.pairs(online, self.target, sample)
+        prediction = self._translator.scaling.up(control.prediction)
         figures = {
             "Loss": self.objective.metric(*control),
             "GradientNorm": self._gradient_norm.read_value(),
-            "QValue": control.prediction.mean(),
-            "Spread": control.prediction.stddev(),
+            "QValue": prediction.mean(),
+            "Spread": prediction.stddev(),
         }
+        if isinstance(prediction, Mixture):
+            is_live = tf.cast(prediction.weights > _LIVE_WEIGHT, tf.float32)
+            figures["LiveComponents"] = tf.reduce_sum(is_live, -1)
         if forecast:
             figures["ForecastLoss"] = self.objective.yardstick(*forecast)
         return {name: tf.reduce_mean(figure) for name, figure in figures.items()}

@@ -13,7 +13,7 @@ from dopamine_gm.agents.targets import Greedy, Returns, Target
 from dopamine_gm.agents.update_rules import UpdateRule
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.metrics import Cramer, Metric
-from dopamine_gm.risk import RiskMeasure
+from dopamine_gm.risk import EpisodeCVaR, RiskMeasure
 
 
 class Pair(NamedTuple):
@@ -58,7 +58,8 @@ class Objective:
     def pairs(self, online: Forward, frozen: Forward, sample: Sample) -> tuple[Pair, Pair | None]:
         """That of the head which chooses actions, and that of the forecast if there is one."""
         batch = sample.batch
-        bellman = self.target(self._returns(online), self._returns(frozen), self.risk, batch)
+        risk = self.risk.at(sample.stocks) if isinstance(self.risk, EpisodeCVaR) else self.risk
+        bellman = self.target(self._returns(online), self._returns(frozen), risk, batch)
         outputs = online(batch.states, training=True)
         prediction = self.control(outputs).select(batch.actions)
         control = self._pair(prediction, self.update_rule(prediction, bellman))

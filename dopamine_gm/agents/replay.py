@@ -78,7 +78,7 @@ class Replay:
     def gather(self, steps: np.ndarray) -> np.ndarray:
         """The packed batch that starts at the steps with these numbers."""
         packed = np.empty(self.layout.size, np.uint8)
-        batch, _, longer = self.layout.view_all(packed)
+        batch, _, longer, _ = self.layout.view_all(packed)
         batch.actions[:] = self._actions[steps % self.capacity]
         self._stack(steps, batch.states)
         self._follow(steps, self._horizon, batch)

@@ -85,7 +85,7 @@ class Torso:
         if self.convolutions and len(observation_shape) not in (2, 3):
             raise ConfigError(
                 f"Convolutions need images, but observations have shape {observation_shape}. "
-                "Set Torso.convolutions = [], or start from gin_configs/cartpole."
+                "Set Torso.convolutions = [], or start from gin_configs/gymnasium."
             )
         *hidden, (features, _) = self.kernel_shapes(observation_shape, stack_size)
         if (count := sum(map(math.prod, hidden)) + features * outputs) > MAX_WEIGHTS:

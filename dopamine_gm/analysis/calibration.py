@@ -29,26 +29,43 @@ class Calibration:
 def calibrate(
     predictions: Univariate, outcomes: np.ndarray, seed: int = 0, drawn: bool = False
 ) -> Calibration:
-    """For predictions of batch shape [T] and outcomes [T]. Intervals are the central ones.
+    """The means of `by_state`."""
+    figures = by_state(predictions, outcomes, seed=seed, drawn=drawn)
+    _, *names = (field.name for field in dataclasses.fields(Calibration))
+    return Calibration(len(outcomes), *(figures[name].mean(0).tolist() for name in names))
 
-    Particles count as the quantiles at (i - 1/2) / N or, if `drawn`, as random draws like IQN's.
+
+def by_state(
+    predictions: Univariate,
+    outcomes: np.ndarray,
+    alpha: float = 0.1,
+    seed: int = 0,
+    drawn: bool = False,
+) -> dict[str, np.ndarray]:
+    """Figures [T, ...] for predictions of batch shape [T] and outcomes [T], to be averaged.
+
+    Intervals are the central ones. Particles count as the quantiles at (i - 1/2) / N or, if
+    `drawn`, as random draws like IQN's. `realized_cvar` is q - max(q - outcome, 0) / alpha at the
+    predicted quantile q. Its mean is the true CVaR where q is right, and lower where q is not.
     """
     levels = _pit(predictions, outcomes, drawn, np.random.default_rng(seed))
-    cramer = metrics.Cramer()
-    crps = [
-        cramer(
-            predictions[start : start + _CHUNK], Particles(outcomes[start : start + _CHUNK, None])
-        )
-        for start in range(0, len(outcomes), _CHUNK)
-    ]
-    return Calibration(
-        states=len(outcomes),
-        coverage_50=float(np.mean(np.abs(levels - 0.5) <= 0.25)),
-        coverage_90=float(np.mean(np.abs(levels - 0.5) <= 0.45)),
-        crps=float(np.concatenate(crps).mean()),
-        bias=float(np.mean(predictions.mean().numpy() - outcomes)),
-        pit_histogram=(np.histogram(levels, PIT_BINS, (0, 1))[0] / len(levels)).tolist(),
-    )
+    crps, quantiles = np.empty((2, len(outcomes)))
+    # In chunks, as both can be quadratic in the number of particles or atoms.
+    for start in range(0, len(outcomes), _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        crps[chunk] = metrics.Cramer()(predictions[chunk], Particles(outcomes[chunk, None]))
+        quantiles[chunk] = predictions[chunk].quantile(alpha)
+    bins = np.minimum(levels * PIT_BINS, PIT_BINS - 1).astype(int)
+    return {
+        "coverage_50": np.abs(levels - 0.5) <= 0.25,
+        "coverage_90": np.abs(levels - 0.5) <= 0.45,
+        "below_quantile": levels < alpha,
+        "predicted_cvar": quantiles - predictions.shortfall(quantiles).numpy() / alpha,
+        "realized_cvar": quantiles - np.maximum(quantiles - outcomes, 0) / alpha,
+        "crps": crps,
+        "bias": predictions.mean().numpy() - outcomes,
+        "pit_histogram": bins[:, None] == np.arange(PIT_BINS),
+    }
 
 
 def _pit(

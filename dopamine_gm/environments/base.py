@@ -1,7 +1,7 @@
 """What the runner needs from an environment."""
 
 import abc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium
@@ -31,6 +31,11 @@ class Environment(abc.ABC):
     steps_per_second = 15  # of a video
     game_over = False
     first_action = 0  # the task's own number for action 0
+    can_draw = True
+    # On an episode's steps: the one that the task states, or else one of ours.
+    own_limit: int | None = None
+    imposed_limit: int | None = None
+    notes: Sequence[str] = ()  # what a user should hear when training starts
     evaluation_width = 1  # how many copies `evaluate` plays at once, unless it is told
     # Makes a copy without gin, for another process. None keeps all copies in this one.
     recipe: Callable[[], "Environment"] | None = None
@@ -41,6 +46,19 @@ class Environment(abc.ABC):
     def action_space(self) -> gymnasium.spaces.Discrete:
         return gymnasium.spaces.Discrete(len(self.action_names))
 
+    @property
+    def task_actions(self) -> np.ndarray:
+        """The task's own form of each action, shape [actions, ...]."""
+        return self.first_action + np.arange(len(self.action_names))
+
+    def action_of(self, index: int) -> Any:
+        """What `step` takes for the agent's action of that number."""
+        return index
+
+    def encode(self, observation: Any) -> Any:
+        """One of the task's own observations as the agent takes it, unless it is that already."""
+        return observation
+
     @abc.abstractmethod
     def seed(self, seed: int) -> None:
         """Makes all that follows depend on `seed` and the actions alone."""
@@ -49,7 +67,7 @@ class Environment(abc.ABC):
     def reset(self) -> np.ndarray: ...
 
     @abc.abstractmethod
-    def step(self, action: int) -> Step: ...
+    def step(self, action: Any) -> Step: ...
 
     def prepare_to_render(self) -> None:  # noqa: B027
         """Called once, before the episodes that will be drawn."""

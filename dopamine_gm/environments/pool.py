@@ -34,7 +34,7 @@ class Pool:
     def step(self, actions: Mapping[int, int]) -> Iterator[Result]:
         for lane, action in actions.items():
             environment = self._environments[lane]
-            observation, reward, terminal, _ = environment.step(action)
+            observation, reward, terminal, _ = environment.step(environment.action_of(action))
             is_over = environment.game_over
             observation = checks.observation(environment, observation, terminal and is_over)
             yield observation, checks.reward(environment, reward), terminal, is_over

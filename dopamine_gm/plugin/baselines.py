@@ -23,6 +23,7 @@ from dopamine_gm.agents.interface import Agent, AgentInfo, Outcomes, Predictor, 
 from dopamine_gm.agents.registry import Request, Task, register_agent
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
 from dopamine_gm.agents.torso import Torso
+from dopamine_gm.agents.units import Scaling, Units
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.machine import memory
@@ -104,6 +105,10 @@ class Baseline(Agent):
         self._reading = _READINGS[name](self.agent)
         self._outputs = jax.jit(jax.vmap(self._reading.outputs, (None, 0, None)))
         self._reward = 0.0
+        with tf.device("/CPU:0"):
+            self.scaling = Scaling(Units(), shape)
+        if self.scaling.is_active:
+            self._learn_in_other_units()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["agent"], name)
@@ -119,7 +124,10 @@ class Baseline(Agent):
 
     @property
     def info(self) -> AgentInfo:
+        facts = self._reading.facts()
         return AgentInfo(
+            support=self.scaling.support(facts.pop("support", None)),
+            return_scale=self.scaling.scale,
             gamma=self.agent.gamma,
             stack_size=self.agent.stack_size,
             epsilon_eval=self.agent.epsilon_eval,
@@ -131,7 +139,7 @@ class Baseline(Agent):
             tf32=devices.allows_tf32(
                 self.device, jax.config.jax_default_matmul_precision not in ("float32", "highest")
             ),
-            **self._reading.facts(),
+            **facts,
         )
 
     def reseed(self, seed: int) -> None:
@@ -144,7 +152,7 @@ class Baseline(Agent):
 
     def returns(self, states: Any) -> Distribution:
         """Quantiles come as particles. IQN draws new levels, as it does to act."""
-        return self._reading.distribution(self._fresh_outputs(states))
+        return self._distribution(self._fresh_outputs(states))
 
     def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]:
         """`returns` as a TensorFlow function, and its weights. IQN's levels are drawn once."""
@@ -160,11 +168,15 @@ class Baseline(Agent):
             native_serialization_platforms=["cpu", "cuda"],
             with_gradient=False,
         )
-        return lambda states: self._reading.distribution(converted(weights, states)), weights
+
+        def returns(states: tf.Tensor) -> Distribution:
+            return self._distribution(converted(weights, self.scaling.states(states)))
+
+        return returns, [*weights, *self.scaling.variables.values()]
 
     def predictor(self, measure: risk.RiskMeasure | None = None) -> Predictor:
         # TensorFlow only ranks what JAX has computed, and may not see JAX's GPU.
-        assess = ranked(self._reading.distribution, self.action_ranking(measure))
+        assess = ranked(self._distribution, self.action_ranking(measure))
         rank = compiled.predictor(assess, "/CPU:0")
         return lambda states: rank(self._fresh_outputs(states))
 
@@ -183,6 +195,8 @@ class Baseline(Agent):
     def observe(self, outcomes: Outcomes) -> None:
         """Dopamine leaves a time-out's last step out of its batches."""
         (self._reward,) = outcomes.rewards
+        if not self.eval_mode:
+            self.scaling.note(self.agent._observation[None], outcomes.rewards)
         if outcomes.ends[0]:
             self.agent.end_episode(self._reward, outcomes.terminals[0])
 
@@ -229,7 +243,7 @@ class Baseline(Agent):
         }
         if hasattr(replay, "sum_tree"):
             counters["replay/max_priority"] = np.array(replay.sum_tree.max_recorded_priority)
-        return arrays | counters | self._replay_storage()
+        return arrays | counters | self.scaling.state() | self._replay_storage()
 
     def restore(self, read: Reader, weights_only: bool = False) -> None:
         for prefix in [WEIGHTS] if weights_only else _TREES:
@@ -239,6 +253,7 @@ class Baseline(Agent):
                 for name, leaf in self._leaves(prefix).items()
             ]
             setattr(self.agent, _TREES[prefix], jax.tree.unflatten(structure, leaves))
+        self.scaling.restore(read, weights_only)
         if weights_only:
             return
         replay = self.agent._replay
@@ -250,6 +265,26 @@ class Baseline(Agent):
             replay.sum_tree.max_recorded_priority = read("replay/max_priority")[()]
         for name, array in self._replay_storage().items():
             read(name, out=array)
+
+    def start_from(self, read: Reader) -> None:
+        super().start_from(read)
+        self.agent._sync_weights()
+
+    def _learn_in_other_units(self) -> None:
+        """Its replay keeps the task's own, and each state and reward is rescaled on its way out."""
+        agent, scaling = self.agent, self.scaling
+        preprocess, sample = agent.preprocess_fn, agent._sample_from_replay_buffer
+
+        def sample_rescaled() -> None:
+            scaling.settle()
+            sample()
+            agent.replay_elements["reward"] /= scaling.values["scale"]
+
+        agent.preprocess_fn = lambda states: preprocess(scaling.states(states))
+        agent._sample_from_replay_buffer = sample_rescaled
+
+    def _distribution(self, outputs: Any) -> Distribution:
+        return self.scaling.up(self._reading.distribution(outputs))
 
     def _replay_storage(self) -> Arrays:
         replay = self.agent._replay
@@ -276,7 +311,8 @@ class Baseline(Agent):
 
     def _fresh_outputs(self, states: Any) -> np.ndarray:
         self.agent._rng, rng = jax.random.split(self.agent._rng)
-        return np.asarray(self._outputs(self.agent.online_params, np.asarray(states), rng))
+        inputs = self.scaling.states(np.asarray(states))
+        return np.asarray(self._outputs(self.agent.online_params, inputs, rng))
 
 
 def _require_one_environment(count: int) -> None:

@@ -87,6 +87,13 @@ def create_runner(base_dir: str, *args: Any, **kwargs: Any) -> Any:
     logging.set_verbosity(logging.WARNING)
     warnings.filterwarnings("ignore", module=r"(jax|flax|pygame|pkg_resources)\b")
     _hide_tracebacks()
+    return create_checked_runner(sources, base_dir, *args, **kwargs)
+
+
+def create_checked_runner(
+    sources: Sources, base_dir: str, *args: Any, **kwargs: Any
+) -> ResumableRunner:
+    """Its errors and warnings name the lines of `sources` that are at fault."""
     with mistakes.located(sources):
         runner = create_own_runner(base_dir, *args, **kwargs)
     # A slip that a run was started with must not keep it from resuming.

@@ -15,7 +15,7 @@ import zstandard
 
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.output import files
-from dopamine_gm.runs.folder import FORMAT_VERSION, check_version
+from dopamine_gm.runs.folder import FORMAT_VERSION, RunFolder, check_version
 
 # The newest, and one to fall back on.
 KEPT = 2
@@ -122,6 +122,14 @@ def open_newest(
     """The newest checkpoint that is whole, with a warning for each damaged one passed over."""
     opened = (open_whole(path, warn, prefixes) for path in listing(folder).values())
     return next(filter(None, opened), None)
+
+
+def require_newest(
+    run: RunFolder, warn: Callable[[str], None], prefixes: tuple[str, ...]
+) -> Checkpoint:
+    if not (checkpoint := open_newest(run.checkpoints, warn, prefixes)):
+        raise ConfigError(f"{run.path} has no usable checkpoint. Restore one from a backup.")
+    return checkpoint
 
 
 def open_whole(

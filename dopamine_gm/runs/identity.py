@@ -19,11 +19,14 @@ _LOGGING = (
     r"(Logger|CollectorDispatcher|\w+Collector)\..*|.*\.summary_writing_frequency"
     r"|create_agent\.debug_mode|Runner\.(log_every_n|logging_file_prefix|use_legacy_logger"
     r"|fine_grained_print_to_console|checkpoint_file_prefix)"
-    r"|OutOfGraphReplayBuffer\.(checkpoint_duration|keep_every)|ResumableRunner\.save_minutes"
+    r"|OutOfGraphReplayBuffer\.(checkpoint_duration|keep_every)|"
+    r"ResumableRunner\.(save_minutes|callbacks)"
 )
+_PARENT = "ResumableRunner.initial_weights"
 _MAY_CHANGE = re.compile(f"{_RUN_LENGTH}|{_DEVICE}|{_LOGGING}")
 _NETWORK = re.compile(
-    r"(Torso|CategoricalHead)\..*|\w+Agent\.(torso|network|representation|forecast|vmin|vmax)"
+    r"(Torso|CategoricalHead|Units)\..*"
+    r"|\w+Agent\.(torso|network|representation|forecast|units|vmin|vmax)"
 )
 
 
@@ -90,6 +93,8 @@ def digest(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
 
     Values at their default are left out, so a release can add settings.
     """
+    if values.get(_PARENT):  # Each seed of one method may have its own.
+        values = {**values, _PARENT: True}
     settings = [
         (name, _meaning(name, value))
         for name, value in sorted(values.items())

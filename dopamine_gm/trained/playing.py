@@ -2,13 +2,12 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from dopamine_gm import seeding
-from dopamine_gm.agents.frame_stack import FrameStack
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.environments.base import Reward
 from dopamine_gm.trained.policy import Policy
@@ -23,13 +22,20 @@ class Step(NamedTuple):
     terminal: bool
 
 
+class Trial(NamedTuple):
+    """An action to take at one step of an episode, whatever the policy would do."""
+
+    time: int
+    action: int
+
+
 def seeds_of(seed: int, number: int) -> list[int]:
     """An episode's: the environment's, the agent's, and that of exploration."""
     return np.random.SeedSequence([seed, number]).generate_state(3).tolist()
 
 
 class Lanes:
-    """Plays episodes 0 to `count` - 1, each in the next lane to fall idle.
+    """Plays numbered episodes, each in the next lane to fall idle.
 
     An episode has the seeds of its number, so the width changes which episodes are played only
     where the agent's own draws matter, as for IQN, or where rounding breaks a tie.
@@ -45,23 +51,23 @@ class Lanes:
         self._numbers: dict[int, int] = {}
         self._explorers: dict[int, np.random.Generator] = {}
         self._steps: dict[int, list[Step]] = collections.defaultdict(list)
-        task = policy.environment
-        shape = (width, *task.observation_shape)
-        self._stack = FrameStack(shape, policy.info.stack_size, task.observation_dtype)
+        self._actor = policy.new_actor()
 
-    def play(self, count: int) -> Iterator[tuple[int, episodes.Episode, list[Step]]]:
+    def play(
+        self, numbers: Iterable[int], trials: Mapping[int, Trial] | None = None
+    ) -> Iterator[tuple[int, episodes.Episode, list[Step]]]:
         """As each ends: its number, its result, and its steps if they are recorded."""
-        waiting = iter(range(count))
+        waiting = iter(numbers)
         pool = self._policy.open_pool(self._width)
         with contextlib.closing(pool), seeding.own_generators(self._seed % 2**32):
             rounds = Rounds(pool, self._policy.settings)
             self._start(rounds, dict(zip(rounds.idle, waiting, strict=False)))
             while rounds.playing:
-                self._play_round(rounds)
+                self._play_round(rounds, trials or {})
                 for lane, episode in rounds.ended.items():
                     yield self._numbers[lane], episode, self._steps.pop(lane, [])
-                if numbers := dict(zip(rounds.ended, waiting, strict=False)):
-                    self._start(rounds, numbers)
+                if following := dict(zip(rounds.ended, waiting, strict=False)):
+                    self._start(rounds, following)
 
     def _start(self, rounds: Rounds, numbers: dict[int, int]) -> None:
         self._numbers |= numbers
@@ -73,17 +79,19 @@ class Lanes:
         seeding.seed_globals(agent_seed)
         rounds.start(numbers)
 
-    def _play_round(self, rounds: Rounds) -> None:
+    def _play_round(self, rounds: Rounds, trials: Mapping[int, Trial]) -> None:
         policy, lanes = self._policy, rounds.playing
-        self._stack.state[rounds.starts] = 0
-        self._stack.push(np.array(rounds.observations))
-        best, returns, rows = best_actions(policy.predict, self._stack.state, lanes)
+        states = self._actor.see(np.array(rounds.observations), rounds.starts)
+        best, returns, rows = best_actions(policy.predict, states, lanes)
         actions = best.tolist()
         for lane in lanes:
             if (rng := self._explorers[lane]).random() < policy.info.epsilon_eval:
                 actions[lane] = int(rng.integers(len(policy.action_names)))
+            if (trial := trials.get(self._numbers[lane])) and trial.time == rounds.lengths[lane]:
+                actions[lane] = trial.action
         rounds.send(actions)
         rewards, _, _, terminals = rounds.receive()
+        self._actor.earn(lanes, rewards)
         if self._records:
             self.kind, arrays = type(returns), [np.asarray(x) for x in returns.parameters.values()]
             for lane, row, *outcome in zip(lanes, rows, rewards, terminals, strict=True):
@@ -118,14 +126,14 @@ class Recorder:
 
     def step(self, reward: Reward, observation: np.ndarray) -> int:
         self.end_episode(reward, False, observation)
-        return self._act(observation)
+        return self._act(observation, reward)
 
     def end_episode(self, reward: Reward, terminal: bool, observation: np.ndarray) -> None:
         self.rewards.append(reward)
         self.terminals.append(terminal)
 
-    def _act(self, observation: np.ndarray) -> int:
-        action = self._policy.act(observation, self._policy.info.epsilon_eval)
+    def _act(self, observation: np.ndarray, reward: Reward | None = None) -> int:
+        action = self._policy.choose(observation, self._policy.info.epsilon_eval, reward)
         if self._on_action:
             self._on_action(action)
         return action

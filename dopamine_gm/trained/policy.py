@@ -3,9 +3,11 @@
 import functools
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import gin
 import numpy as np
+from matplotlib.figure import Figure
 
 import dopamine_gm.plugin  # noqa: F401 (registers the agents)
 from dopamine_gm import risk as risks
@@ -13,13 +15,16 @@ from dopamine_gm.agents import Actor
 from dopamine_gm.agents.state import WEIGHTS
 from dopamine_gm.config import loading, mistakes, statements, usage
 from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture
+from dopamine_gm.environments import making
+from dopamine_gm.environments.base import Reward
 from dopamine_gm.environments.pool import Pool
 from dopamine_gm.environments.workers import open_pool
-from dopamine_gm.errors import ConfigError, check_choice
+from dopamine_gm.errors import ConfigError, TaskError, check_choice, check_number
 from dopamine_gm.output import console
 from dopamine_gm.runs import checkpoints, identity, user_modules
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
+from dopamine_gm.trained import densities
 from dopamine_gm.training import factory
 from dopamine_gm.training.bindings import RunnerBindings
 
@@ -32,6 +37,7 @@ class Policy:
         environment: a fresh copy of the run's, with the same preprocessing.
         iteration: the one after which these weights were saved, from 0.
         bindings: the configuration that it was loaded with.
+        task: what makes its task, if that was given as a function.
         risk: a measure of `returns` that chooses actions in place of the agent's own way, for the
             bundled agents too. The gin binding `Policy.risk` sets it.
         ranking: maps the actions' returns to their values.
@@ -53,16 +59,18 @@ class Policy:
         self.method = factory.method_name(self.agent)
         if self.info.caveat and not isinstance(risk, risks.Mean | None):
             raise ConfigError(f"Policy.risk has no returns to measure. {self.info.caveat}")
+        if isinstance(risk, risks.EpisodeCVaR) and self.info.needs_rewards:
+            risk = None  # The agent's own, which has taken the same bindings.
+        elif isinstance(risk, risks.EpisodeCVaR):
+            raise ConfigError(
+                "Policy.risk cannot be EpisodeCVaR, which needs training. Use @CVaR()."
+            )
         self.risk, self._has_warned = risk, False
         self.ranking = self.agent.action_ranking(risk)
         self.iteration = -1
         self.bindings: Sequence[str] = ()
-        self._actor = Actor(
-            self.environment.observation_shape,
-            self.environment.observation_dtype,
-            self.info.stack_size,
-            len(self.action_names),
-        )
+        self.task: making.Maker | None = None
+        self._actor = self.new_actor()
         self.predict = self.agent.predictor(risk)
         self._latest: tuple[Distribution, np.ndarray] | None = None
 
@@ -75,6 +83,12 @@ class Policy:
         """The stacked observations that the last `act` saw, shape [*observation, stack]."""
         return self._actor.states[0].copy()
 
+    def new_actor(self) -> Actor:
+        task = self.environment
+        return self.agent.new_actor(
+            task.observation_shape, task.observation_dtype, len(self.action_names)
+        )
+
     def reset(self) -> None:
         """Call at the start of each episode."""
         self._actor.clear()
@@ -84,26 +98,60 @@ class Policy:
         self.agent.reseed(agent_seed)
         self._actor.reseed(exploration_seed)
 
-    def act(self, observation: np.ndarray, epsilon: float = 0.0) -> int:
-        """For the episode's next observation, the best action, or with `epsilon` a random one."""
-        shape = self.environment.observation_shape
-        if np.shape(observation) not in (shape, (*shape, 1)):
-            raise ConfigError(
-                f"An observation must have shape {shape}, as policy.environment gives them, "
-                f"not {np.shape(observation)}."
-            )
-        if not np.isfinite(observation).all():
-            raise ConfigError(f"An observation must be finite, not {observation}.")
+    def act(self, observation: Any, epsilon: float = 0.0, reward: Reward | None = None) -> Any:
+        """For the episode's next observation, the best action, or with `epsilon` a random one.
+
+        It takes the task's own observations too. `reward` is what the previous action paid, which
+        only `EpisodeCVaR` needs.
+        """
+        return self.environment.action_of(self.choose(observation, epsilon, reward))
+
+    def choose(self, observation: Any, epsilon: float = 0.0, reward: Reward | None = None) -> int:
+        """As `act`, but it gives the action's place in `action_names` and `returns`."""
+        encoded, starts = self._encoded(observation), self._latest is None
+        if self.info.needs_rewards and not starts:
+            if reward is None:
+                raise ConfigError(
+                    "An EpisodeCVaR policy needs each reward: call policy.act(observation, "
+                    "reward=reward), and policy.reset() before each episode."
+                )
+            check_number("reward", paid := np.asarray(reward).item(), -np.inf)
+            self._actor.earn([0], [min(max(paid, -1), 1) if self.settings.clip_rewards else paid])
         # Also before a random action, whose predicted return calibration needs.
-        self._latest = self.predict(self._actor.see(np.asarray(observation)[None], [False]))
+        self._latest = self.predict(self._actor.see(encoded[None], [starts]))
         return int(
             self._actor.choose(lambda _: self.action_values().argmax(0, keepdims=True), epsilon)[0]
         )
 
-    def returns(self) -> Distribution:
-        """Each action's discounted return at the last `act`: batch shape [actions]."""
+    def returns(self, observations: Sequence[Any] | None = None) -> Distribution:
+        """Each action's discounted return at the last `act`: batch shape [actions].
+
+        Or for each of some `observations`: [B, actions]. Each counts as an episode's first, unless
+        it has the shape of `state`.
+        """
         self.warn_of_caveat()
-        return self._prediction()[0][0]
+        if observations is None:
+            return self._prediction()[0][0]
+        if isinstance(observations, dict) or not np.iterable(observations) or not len(observations):
+            raise ConfigError("Give a list of one or more observations.")
+        actor, shape = self.new_actor(), self.state.shape
+        states = [
+            np.asarray(each, self.state.dtype)
+            if getattr(each, "shape", None) == shape
+            else actor.see(self._encoded(each)[None], [True])[0].copy()
+            for each in observations
+        ]
+        return self.agent.returns(np.array(states))
+
+    def plot(self, observations: Sequence[Any], titles: Sequence[str] | None = None) -> Figure:
+        """The densities of `returns`, with a panel for each observation."""
+        returns = self.scalar(self.returns(observations))
+        titles = titles or [f"observation {index}" for index in range(len(observations))]
+        if len(titles) != len(observations):
+            raise ConfigError("Give one title for each observation.")
+        return densities.plot(
+            densities.smooth(returns, self.info.return_scale), self.action_names, titles
+        )
 
     def action_values(self) -> np.ndarray:
         """The values that chose the last action: with a forecast, the first head's."""
@@ -119,7 +167,7 @@ class Policy:
         create = functools.partial(factory.create_environment, self.settings)
         if width == 1 or not self.bindings:
             return open_pool(self.environment, create, width)
-        with loading.set_aside():
+        with loading.set_aside(), making.given(self.task):
             loading.parse([], self.bindings)
             return open_pool(self.environment, create, width)
 
@@ -129,6 +177,21 @@ class Policy:
             return returns.weighted_sum(self.info.preference)
         return returns
 
+    def _encoded(self, observation: Any) -> np.ndarray:
+        try:
+            observation = self.environment.encode(observation)
+        except TaskError as error:
+            raise ConfigError(f"The policy was given {error.args[0].rstrip(',')}.") from None
+        shape = self.environment.observation_shape
+        if np.shape(observation) not in (shape, (*shape, 1)):
+            raise ConfigError(
+                f"An observation must have shape {shape}, as policy.environment gives them, "
+                f"not {np.shape(observation)}."
+            )
+        if not np.isfinite(observation).all():
+            raise ConfigError(f"An observation must be finite, not {observation}.")
+        return np.reshape(observation, shape)
+
     def _prediction(self) -> tuple[Distribution, np.ndarray]:
         if self._latest is None:
             raise ConfigError("Call policy.act(observation) first.")
@@ -136,16 +199,17 @@ class Policy:
 
 
 def load(
-    run: str | os.PathLike[str], weights: str = "latest", gin_bindings: Sequence[str] = ()
+    run: str | os.PathLike[str],
+    weights: str = "latest",
+    gin_bindings: Sequence[str] = (),
+    task: making.Maker | None = None,
 ) -> Policy:
     check_choice("weights", weights, ("latest", "best"))
     folder = RunFolder(run)
     prefix = checkpoints.BEST if weights == "best" else ""
-    checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn, (prefix + WEIGHTS,))
-    if checkpoint is None:
-        raise ConfigError(f"{folder.path} has no usable checkpoint. Restore one from a backup.")
+    checkpoint = checkpoints.require_newest(folder, console.warn, (prefix + WEIGHTS,))
     config, overrides = checkpoint.manifest["config"], statements.Sources((), gin_bindings)
-    with checkpoint, loading.set_aside():
+    with checkpoint, loading.set_aside(), making.given(task):
         loading.parse([], bindings := [config, *loading.on_any_device(config), *gin_bindings])
         with mistakes.located(overrides):
             policy = Policy(stored_config=config)
@@ -161,6 +225,6 @@ def load(
     if not checkpoint.manifest.get("learned", True):
         console.warn(f"{folder.path} has not left its warm-up, so these weights are untrained.")
     history = History(**checkpoint.manifest["history"])
-    policy.bindings = bindings
+    policy.bindings, policy.task, policy.info = bindings, task, policy.agent.info
     policy.iteration = history.best_iteration if prefix else len(history) - 1
     return policy

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ import tensorflow as tf
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from dopamine_gm.distributions import Categorical, GaussianMixture, Particles
+from dopamine_gm.distributions import GaussianMixture
 from dopamine_gm.errors import ConfigError, blame_task, check_integer
 from dopamine_gm.output import files, style
+from dopamine_gm.output.text_table import number
+from dopamine_gm.risk import ParetoDominance
+from dopamine_gm.trained import densities
 from dopamine_gm.trained.playing import Recorder
 from dopamine_gm.trained.policy import Policy
 
 MAX_STEPS = 27_000
-_BINS = 200
 _ENCODINGS: dict[str, dict[str, Any]] = {
     ".mp4": {"codec": "libx264", "quality": 7},
     ".gif": {
@@ -49,21 +52,26 @@ def write(policy: Policy, out: Path, seed: int = 0, max_steps: int = 1000) -> in
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    policy.environment.prepare_to_render()
     pictures: list[np.ndarray] = []
-    Recorder(policy, seed, lambda _: pictures.append(_picture(policy))).play(0, 1)
+    if policy.environment.can_draw:
+        policy.environment.prepare_to_render()
+        Recorder(policy, seed, lambda _: pictures.append(_picture(policy))).play(0, 1)
 
     # A first play of the same episode finds axes that can stay still.
-    seen: list[GaussianMixture] = []
-    Recorder(policy, seed, lambda _: seen.append(_smooth(policy))).play(0, max_steps)
-    sampled = tf.nest.map_structure(lambda *parts: tf.stack(parts), *seen[:: 1 + len(seen) // 200])
-    low, high = (np.percentile(sampled.quantile(alpha), 100 * alpha) for alpha in (0.005, 0.995))
-    edges = np.linspace(low - 0.05 * (high - low), high + 0.05 * (high - low), _BINS + 1)
-    peak = np.percentile([_shares(returns, edges).max() for returns in sampled], 80)
+    seen: list[tuple[int, GaussianMixture]] = []
+    Recorder(policy, seed, lambda action: seen.append((action, _smooth(policy)))).play(0, max_steps)
+    actions, mixtures = zip(*seen, strict=True)
+    sampled = tf.nest.map_structure(
+        lambda *parts: tf.stack(parts), *mixtures[:: 1 + len(seen) // 200]
+    )
+    edges = densities.edges_for(sampled)
+    peak = np.percentile([densities.shares(returns, edges).max() for returns in sampled], 80)
+    times_taken = np.bincount(actions, minlength=len(policy.action_names))
+    rows = np.sort(np.argsort(-times_taken, stable=True)[: densities.MAX_ROWS])
 
     with style.applied(), files.output_file(out) as partial:
         partial.touch()
-        screen = _Screen(policy, pictures[0], edges, peak)
+        screen = _Screen(policy, next(iter(pictures), None), rows, edges, peak)
         writer = imageio_ffmpeg.write_frames(
             str(partial),
             screen.canvas.get_width_height(),
@@ -82,73 +90,84 @@ def _picture(policy: Policy) -> np.ndarray:
         return policy.environment.render()
 
 
-def _smooth(policy: Policy) -> Any:
-    """The actions' returns as mixtures.
-
-    Particles are blurred by half of Silverman's bandwidth, and fixed atoms by half their spacing.
-    """
-    returns = policy.scalar(policy.returns())
-    if isinstance(returns, Particles):
-        width = 0.53 * returns.stddev() * returns.values.shape[-1] ** -0.2
-    elif isinstance(returns, Categorical):
-        width = returns.spacing() / 2
-    else:
-        return returns
-    atoms = returns.as_mixture()
-    return GaussianMixture(atoms.weights, atoms.means, atoms.stddevs + width[:, None] + 1e-3)
-
-
-def _shares(returns: GaussianMixture, edges: np.ndarray) -> np.ndarray:
-    """Probability by action and bin, which unlike the density misses no narrow component."""
-    return np.diff(returns.cdf(edges[:, None]), axis=0).T
+def _smooth(policy: Policy) -> GaussianMixture:
+    return densities.smooth(policy.scalar(policy.returns()), policy.info.return_scale)
 
 
 class _Screen:
-    """The still parts are drawn once, and the rest is painted over them for each step."""
+    """The still parts are drawn once, and the rest is painted over them for each step.
 
-    def __init__(self, policy: Policy, picture: np.ndarray, edges: np.ndarray, peak: float) -> None:
-        self._policy, self._edges, self._peak, self._step = policy, edges, peak, 0
-        names = policy.action_names
+    Args:
+        picture: the task's first, or None if it cannot draw itself.
+        rows: the actions to show.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        picture: np.ndarray | None,
+        rows: np.ndarray,
+        edges: np.ndarray,
+        peak: float,
+    ) -> None:
+        self._policy, self._rows, self._edges, self._peak, self._step = policy, rows, edges, peak, 0
+        self._has_goal = policy.info.needs_rewards and policy.risk is None
+        self._marks_values = not (self._has_goal or isinstance(policy.ranking, ParetoDominance))
         self._figure = Figure((8.8, 4.48), dpi=100, layout="constrained")
-        self.canvas = FigureCanvasAgg(self._figure)
-        game, self._axes = self._figure.subplots(1, 2, width_ratios=[2, 3])
-        game.set_axis_off()
-        game.set_title(policy.environment.game)
-        self._axes.set(xlim=edges[[0, -1]], ylim=(0, len(names)), title=policy.method)
-        self._axes.set_xlabel(
-            "learned value, which is not the return's distribution"
-            if policy.info.caveat
-            else "discounted return (the tick is the mean)"
-        )
-        self._floors = np.arange(len(names))[::-1]
-        self._axes.set_yticks(self._floors + 0.4, names)
-        self._axes.tick_params(axis="y", length=0)
-        self._axes.grid(False, axis="y")
+        self.canvas, self._images = FigureCanvasAgg(self._figure), []
+        if picture is None:
+            axes, title = self._figure.subplots(), f"{policy.method} on {policy.environment.game}"
+        else:
+            (game, axes), title = self._figure.subplots(1, 2, width_ratios=[2, 3]), policy.method
+            game.set_axis_off()
+            game.set_title(textwrap.fill(policy.environment.game, 32))
+            self._images = [game.imshow(picture, interpolation="nearest", animated=True)]
+        title = textwrap.fill(title, 50 if self._images else 90)
+        axes.set(xlim=edges[[0, -1]], ylim=(0, len(rows)), title=title, xlabel=self._legend())
+        self._floors = np.arange(len(rows))[::-1]
+        axes.set_yticks(self._floors + 0.4, [policy.action_names[row] for row in rows])
+        axes.tick_params(axis="y", length=0)
+        axes.grid(False, axis="y")
 
-        self._image = game.imshow(picture, interpolation="nearest", animated=True)
-        self._shapes = [self._axes.fill([0], [0], alpha=0.75, animated=True)[0] for _ in names]
-        (self._means,) = self._axes.plot([], [], "k|", markersize=9, animated=True)
-        self._label = self._axes.text(
-            0, 0, "▶ chosen", color=_CHOSEN, weight="bold", va="top", animated=True
-        )
+        self._shapes = [axes.fill([0], [0], alpha=0.75, animated=True)[0] for _ in rows]
+        (self._means,) = axes.plot([], [], "k|", markersize=9, animated=True)
+        (self._values,) = axes.plot([], [], "k^", markersize=6, animated=True)
+        (self._goal,) = axes.plot([], [], "k--", linewidth=1, animated=True)
+        self._label = axes.text(0, 0, "", color=_CHOSEN, weight="bold", va="top", animated=True)
         self._counter = self._figure.text(0.01, 0.015, "", animated=True)
         self.canvas.draw()
         self._background = self.canvas.copy_from_bbox(self._figure.bbox)
 
     def draw(self, action: int) -> bytes:
-        returns = _smooth(self._policy)
-        heights = 0.9 * np.minimum(_shares(returns, self._edges) / self._peak, 1)
+        returns, values, rows = _smooth(self._policy), self._policy.action_values(), self._rows
+        heights = 0.9 * np.minimum(densities.shares(returns, self._edges) / self._peak, 1)
         x = [self._edges[0], *(self._edges[1:] + self._edges[:-1]) / 2, self._edges[-1]]
-        for row, shape in enumerate(self._shapes):
-            shape.set_xy(np.column_stack([x, self._floors[row] + np.pad(heights[row], 1)]))
+        self._label.set_text("")
+        for row, floor, shape in zip(rows, self._floors, self._shapes, strict=True):
+            shape.set_xy(np.column_stack([x, floor + np.pad(heights[row], 1)]))
             shape.set_color(_CHOSEN if row == action else _OTHER)
-        self._means.set_data(returns.mean(), self._floors + 0.1)
-        self._label.set_position((self._edges[2], self._floors[action] + 0.85))
-        self._image.set_data(_picture(self._policy))
+            if row == action:
+                self._label.set_position((self._edges[2], floor + 0.85))
+                self._label.set_text(f"▶ chosen, at {number(values[row])}")
+        self._means.set_data(returns.mean().numpy()[rows], self._floors + 0.1)
+        if self._marks_values:
+            self._values.set_data(values[rows], self._floors + 0.05)
+        if self._has_goal:
+            self._goal.set_data([-self._policy.state[-1, 0]] * 2, [0, len(rows)])
+        for image in self._images:
+            image.set_data(_picture(self._policy))
         self._counter.set_text(f"step {self._step}")
         self._step += 1
 
         self.canvas.restore_region(self._background)
-        for artist in (self._image, *self._shapes, self._means, self._label, self._counter):
+        marks = self._means, self._values, self._goal, self._label, self._counter
+        for artist in (*self._images, *self._shapes, *marks):
             self._figure.draw_artist(artist)
         return np.asarray(self.canvas.buffer_rgba())[..., :3].tobytes()
+
+    def _legend(self) -> str:
+        if self._policy.info.caveat:
+            return "learned value, which is not the return's distribution"
+        if self._has_goal:
+            return "discounted return (| mean; the least shortfall below the dashes chooses)"
+        return f"discounted return (| mean{', ▲ the value that chooses' * self._marks_values})"

@@ -1,6 +1,7 @@
 """What a run has done so far, and its way to and from the run folder."""
 
 import contextlib
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -59,6 +60,22 @@ class Ledger:
         self._modules = user_modules.fingerprints()
         self._best_weights: Arrays = {}
         self._stored_config = ""
+        self._parent: dict[str, Any] | None = None
+
+    def inherit(self, run: Any) -> None:
+        """Starts from another run's latest weights. It needs no lock, as it writes nothing."""
+        if self._folder.has_checkpoint():
+            return  # The parent may be gone by now.
+        if not isinstance(run, str | os.PathLike):
+            raise ConfigError(f"ResumableRunner.initial_weights must be a folder, not {run!r}.")
+        parent = RunFolder(run)
+        parent.require_checkpoint()
+        with checkpoints.require_newest(parent, console.warn, (WEIGHTS,)) as checkpoint:
+            manifest = checkpoint.manifest
+            identity.check_same_network(manifest["config"], parent.path, self._usage)
+            self._agent.start_from(checkpoint.read)
+        history = History(**manifest["history"])
+        self._parent = {"run": str(run), "iterations": len(history), "steps": history.steps}
 
     def resume(self) -> None:
         """Restores the newest whole checkpoint, if there is one."""
@@ -139,6 +156,10 @@ class Ledger:
             "num_iterations": max(self._settings.num_iterations, len(self.history)),
             "learned": self._agent.has_learned,
         }
+        if self._parent:
+            facts["parent"] = self._parent
+        if (scale := self._agent.info.return_scale) not in (None, 1):
+            facts["return_scale"] = scale
         record.write(self._folder, config or self._usage.config, facts, self.ran, start)
 
     def leave_finished(self) -> None:
@@ -166,7 +187,7 @@ class Ledger:
         manifest = checkpoint.manifest
         self._agent.restore(checkpoint.read)
         self.history, self.ran = History(**manifest["history"]), record.budgets(manifest)
-        self._stored_config = manifest["config"]
+        self._stored_config, self._parent = manifest["config"], manifest.get("parent")
         self._best_weights = {
             name: checkpoint.read(name) for name in checkpoint.names(checkpoints.BEST)
         }
@@ -184,6 +205,7 @@ class Ledger:
             "history": vars(self.history),
             "budgets": self.ran,
             "modules": self._modules,
+            "parent": self._parent,
             "learned": self._agent.has_learned,
         }
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dopamine_gm.agents import Actor, Agent
+from dopamine_gm.agents import Agent
 from dopamine_gm.agents.interface import Outcomes, Predictor
 from dopamine_gm.agents.state import Arrays, Reader
 from dopamine_gm.distributions import Distribution
@@ -40,6 +40,7 @@ class AgentPlayer:
             for _ in range(phase.width):
                 agent.learn()  # beside the emulators, whose results it does not see yet
         outcomes = phase.receive()
+        agent.earn(phase.stepped, outcomes.rewards)
         if learns or agent.eval_mode:
             agent.observe(outcomes)
         return outcomes
@@ -58,7 +59,7 @@ class Evaluator(AgentPlayer):
         super().__init__(agent)
         info, shape = agent.info, environment.observation_shape
         actions = len(environment.action_names)
-        self._actor = Actor(shape, environment.observation_dtype, info.stack_size, actions)
+        self._actor = agent.new_actor(shape, environment.observation_dtype, actions)
         self._predict, self._epsilon = agent.predictor(), info.epsilon_eval
 
     def begin(self, phase: Phase) -> None:
@@ -71,7 +72,9 @@ class Evaluator(AgentPlayer):
 
         self._actor.see(phase.begin_round(), phase.starts)
         phase.send(self._actor.choose(greedy, self._epsilon).tolist())
-        return phase.receive()
+        outcomes = phase.receive()
+        self._actor.earn(phase.stepped, outcomes.rewards)
+        return outcomes
 
     def state(self) -> Arrays | None:
         own = super().state()

@@ -8,6 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from dopamine_gm.output.console import say
+from dopamine_gm.output.text_table import number
 
 _PLAIN_LINE_SECONDS = 60
 
@@ -56,7 +57,7 @@ class Progress:
         waited = time.monotonic() - self._shown_at
         if waited < (_PLAIN_LINE_SECONDS if self._bar is None else 0.5):
             return
-        recent = f"{sum(self._recent) / len(self._recent):,.1f}" if self._recent else "-"
+        recent = number(sum(self._recent) / len(self._recent), 1) if self._recent else "-"
         status = (
             f"iteration {self._iteration + 1}/{self._iterations} {self._phase}, "
             f"{(self._steps - self._steps_shown) / waited:,.0f} steps/s, return {recent}, "
@@ -76,8 +77,8 @@ class Progress:
         if self._bar is not None:
             return
         frames = f" ({row['frames']:,} frames)" if row["frames"] != row["steps"] else ""
-        training = "-" if row["train_return"] is None else f"{row['train_return']:,.1f}"
-        evaluation = "" if row["eval_return"] is None else f", eval {row['eval_return']:,.1f}"
+        training = "-" if row["train_return"] is None else number(row["train_return"], 1)
+        evaluation = "" if row["eval_return"] is None else f", eval {number(row['eval_return'], 1)}"
         say(
             f"iteration {row['iteration'] + 1}/{self._iterations}: {row['steps']:,} steps{frames}, "
             f"train return {training}{evaluation}, "

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Sequence
 
 import gin
 import numpy as np
@@ -14,25 +15,27 @@ from dopamine_gm.agents.interface import Outcomes
 from dopamine_gm.config import usage
 from dopamine_gm.errors import check_flag, check_number
 from dopamine_gm.output import console, files
+from dopamine_gm.output.text_table import number
 from dopamine_gm.runs import locks, record
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
 from dopamine_gm.training import factory, summaries
 from dopamine_gm.training.bindings import RunnerBindings
+from dopamine_gm.training.callbacks import Callback, checked
 from dopamine_gm.training.iteration import Iteration
 from dopamine_gm.training.ledger import Ledger
 from dopamine_gm.training.phases import Phase, Plan
 from dopamine_gm.training.progress import Progress
 from dopamine_gm.training.stage import Stage
-from dopamine_gm.training.stopping import StopSignals
-from dopamine_gm.training.watches import LengthWatch, SupportWatch
+from dopamine_gm.training.stopping import GuestSignals, StopSignals
+from dopamine_gm.training.watches import watches_for
 
 
 @gin.configurable(
     module="dopamine_gm.plugin.runner",
     allowlist=[
         *("seed", "deterministic_ops", "device", "exact_steps", "evaluation_episodes"),
-        *("num_envs", "num_eval_envs", "save_minutes"),
+        *("num_envs", "num_eval_envs", "save_minutes", "initial_weights", "callbacks"),
     ],
 )
 class ResumableRunner:
@@ -56,6 +59,8 @@ class ResumableRunner:
         num_eval_envs: the same for evaluation. None is `num_envs`.
         save_minutes: the iteration under way is saved this often, and on a signal to stop. None
             saves it only then.
+        initial_weights: the folder of a run whose latest weights a new run starts from.
+        callbacks: each is called with the figures of every iteration, once that is saved.
     """
 
     def __init__(
@@ -71,10 +76,13 @@ class ResumableRunner:
         num_envs: int = 1,
         num_eval_envs: int | None = None,
         save_minutes: float | None = 15.0,
+        initial_weights: str | None = None,
+        callbacks: Sequence[Callback] = (),
     ) -> None:
         check_flag("ResumableRunner.deterministic_ops", deterministic_ops)
         if save_minutes is not None:
             check_number("ResumableRunner.save_minutes", save_minutes)
+        self._callbacks = checked("ResumableRunner.callbacks", callbacks)
         self._save_seconds = 60 * (save_minutes or math.inf)
         episodes = evaluation_episodes if evaluate else None
         self._plan = Plan(seed, exact_steps, episodes, num_envs, num_eval_envs)
@@ -100,7 +108,7 @@ class ResumableRunner:
                 self.environment, seed, check_memory, device, num_envs=num_envs
             )
         self._info, self._device_chosen = self.agent.info, device is not None
-        self._watches = SupportWatch(self._info), LengthWatch()
+        self._watches = watches_for(self.agent, self.environment, self.settings)
         # The names under which Dopamine's notebooks reach into a runner.
         self._environment, self._agent = self.environment, self.agent
         self.usage = usage.current()
@@ -110,24 +118,28 @@ class ResumableRunner:
             *(self.folder, self.usage, self.settings, self.environment, self.agent),
             *(seed, self._plan.protocol),
         )
+        if initial_weights is not None:
+            self._ledger.inherit(initial_weights)
 
     @property
     def history(self) -> History:
         return self._ledger.history
 
-    def run_experiment(self) -> None:
+    def run_experiment(self, callbacks: Sequence[Callback] = (), as_guest: bool = False) -> None:
+        """`as_guest` is for a program of the user's, which a signal must not end by our hand."""
+        called = self._callbacks + checked("callbacks", callbacks)
         whole = "Any checkpoint there is whole. "
         with (
             devices.memory_errors(),
             files.disk_errors(self.folder.path, whole),
-            StopSignals(self.folder.path) as self._signals,
+            (GuestSignals if as_guest else StopSignals)(self.folder.path) as self._signals,
         ):
             self.folder.path.mkdir(parents=True, exist_ok=True)
             with locks.only_writer(self.folder.lock):
                 self._ledger.resume()
                 if len(self.history) < self.settings.num_iterations:
                     with contextlib.closing(self.stage()) as stage:
-                        self._train(stage)
+                        self._train(stage, called)
                 else:
                     self._leave_finished()
         if not self.agent.has_learned:
@@ -143,7 +155,7 @@ class ResumableRunner:
         """Checkpoints the iteration last added to the history."""
         self._ledger.save()
 
-    def _train(self, stage: Stage) -> None:
+    def _train(self, stage: Stage, callbacks: Sequence[Callback]) -> None:
         def next_iteration() -> Iteration:
             return stage.iteration(len(self.history), self.history.steps, self._budget)
 
@@ -156,13 +168,15 @@ class ResumableRunner:
         writer = tf.summary.create_file_writer(str(self.folder.path))
         self.agent.summary_writer = writer
         with contextlib.closing(progress), contextlib.closing(writer):
-            for number in range(first, last):
+            for index in range(first, last):
                 self._signals.check()
-                self._play(taken_up if taken_up and number == first else next_iteration(), progress)
+                self._play(taken_up if taken_up and index == first else next_iteration(), progress)
                 with self._signals.saving():
                     self.save()
                 summaries.write_latest(writer, self.history)
                 progress.end_iteration(self.history.scores[-1])
+                for callback in callbacks:
+                    callback({**self.history.scores[-1], **self.agent.figures})
         self.agent.summary_writer = None
         self._announce_end()
 
@@ -197,6 +211,8 @@ class ResumableRunner:
         if not self._device_chosen:
             factory.warn_of_unused_gpu(info)
         factory.warn_of_slow_cpu(info)
+        for note in self.environment.notes:
+            console.warn(note)
         if taken_up and taken_up.budget != self._budget:
             console.warn(
                 f"The iteration under way keeps its {record.describe(taken_up.budget)}. To start "
@@ -218,7 +234,9 @@ class ResumableRunner:
         phase = "train" if best["eval_return"] is None else "eval"
         score = best[f"{phase}_return"]
         verdict = (
-            "No episode ended" if score is None else f"The best {phase} return was {score:,.1f}"
+            "No episode ended"
+            if score is None
+            else f"The best {phase} return was {number(score, 1)}"
         )
         console.say(
             f"Finished {self.history.steps:,} steps. {verdict}. Results are in {self.folder.path}."

@@ -98,3 +98,35 @@ def _say(line: str) -> None:
     # Not print, whose lock a hung thread may hold. A terminal's line holds the bar.
     with contextlib.suppress(OSError):
         os.write(2, ("\n" * os.isatty(1) + line + "\n").encode())
+
+
+class GuestSignals(StopSignals):
+    """For training inside the user's own program, which we must never end ourselves.
+
+    It takes over only the signals that the program has no handler for, and only until it has
+    saved. It then passes the signal on, so that Ctrl-C raises KeyboardInterrupt as ever.
+    """
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in SIGNALS:
+                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                    previous: Any = signal.signal(number, self._receive)
+                    self._cleanup.callback(signal.signal, number, previous)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.check()
+        self._cleanup.close()
+
+    def check(self) -> None:
+        if (number := self._received) is not None:
+            self._received = None
+            self._announce(number)
+            self._cleanup.close()
+            signal.raise_signal(number)
+
+    def _receive(self, number: int, _: FrameType | None) -> None:
+        is_again, self._received = self.is_requested, self._received or number
+        if is_again and number == signal.SIGINT:
+            self.check()

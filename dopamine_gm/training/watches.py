@@ -1,33 +1,54 @@
 """Watches the episodes for what would quietly spoil a run, and warns of each thing once."""
 
 import collections
+from collections.abc import Callable
 
 import numpy as np
 
-from dopamine_gm.agents.interface import AgentInfo, Outcomes
+from dopamine_gm.agents.interface import Agent, Outcomes
+from dopamine_gm.agents.survey import Survey
 from dopamine_gm.analysis.calibration import discounted_returns
-from dopamine_gm.environments.base import Reward
+from dopamine_gm.environments.base import Environment, Reward
 from dopamine_gm.output import console
+from dopamine_gm.training.bindings import RunnerBindings
 from dopamine_gm.training.phases import Phase
 
 # As a share of the support's width. Rounding must not set the warning off.
 _MARGIN = 1e-6
+# How many times too large or too small a scale may be, and the steps between two looks at it.
+_FAR, _STEPS_BETWEEN_LOOKS = 50, 500
+
+
+def watches_for(
+    agent: Agent, environment: Environment, settings: RunnerBindings
+) -> list[Callable[[Phase, Outcomes], None]]:
+    return [
+        SupportWatch(agent),
+        ScaleWatch(agent),
+        LengthWatch(),
+        LimitWatch(environment, settings),
+    ]
 
 
 class SupportWatch:
     """For returns that an agent with fixed atoms, such as C51, cannot represent."""
 
-    def __init__(self, info: AgentInfo) -> None:
-        self._info, self._support = info, info.support
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._info = agent, agent.info
+        self._is_on = bool(self._info.support or self._info.support_settings)
         self._rewards: dict[int, list[Reward]] = collections.defaultdict(list)
 
     def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
-        if not self._support:
+        if not self._is_on:
             return
         for lane, reward, _, ends, terminal in zip(phase.stepped, *outcomes, strict=True):
             self._rewards[lane].append(reward)
-            if ends and self._support:
-                self._check(np.array(self._rewards.pop(lane)), terminal, *self._support)
+            if ends:
+                rewards = np.array(self._rewards.pop(lane))
+                # An agent that finds its own scale has no support until it has.
+                self._info = self._info if self._info.support else self._agent.info
+                if self._is_on and self._info.support:
+                    self._check(rewards, terminal, *self._info.support)
 
     def _check(self, rewards: np.ndarray, terminal: bool, low: float, high: float) -> None:
         returns = discounted_returns(rewards, np.zeros(len(rewards)), self._info.gamma)
@@ -35,7 +56,7 @@ class SupportWatch:
         left = self._info.gamma ** np.arange(len(rewards), 0, -1) * (not terminal)
         excess = np.maximum(low - (returns + left * high), returns + left * low - high)
         if excess.max() > _MARGIN * (high - low):
-            self._support = None
+            self._is_on = False
             console.warn(
                 f"A discounted return of {returns[excess.argmax()]:,.4g} lies outside the agent's "
                 f"support, {low:g} to {high:g}, and is learned as the nearest end of that. "
@@ -60,3 +81,55 @@ class LengthWatch:
                 "longer, so its end is never learned. Raise Runner.training_steps, or lower "
                 "ResumableRunner.num_envs."
             )
+
+
+class ScaleWatch:
+    """For rewards far from the unit that kernel widths, floors and first outputs are set in."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._survey = agent, Survey()
+        self._rewards: list[Reward] = []
+        self._has_warned = False
+
+    def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
+        if self._has_warned:
+            return
+        self._rewards += outcomes.rewards
+        if len(self._rewards) < _STEPS_BETWEEN_LOOKS and not phase.is_over:
+            return
+        self._survey.add_rewards(self._rewards)
+        self._rewards.clear()
+        found, assumed = self._survey.return_scale(), self._agent.info.return_scale
+        if found and assumed and not 1 / _FAR < found / assumed < _FAR:
+            self._has_warned = True
+            remedy = "'auto', as gin_configs/gymnasium does" if assumed == 1 else f"{found:.2g}"
+            console.warn(
+                f"This task's rewards are of size {found:.2g}, but the agent's settings suit about "
+                f"{assumed:.2g}, so its returns and their risk may come out wrong. In a new run, "
+                f"bind Units.return_scale = {remedy}."
+            )
+
+
+class LimitWatch:
+    """For a gymnasium task's episodes that our limit ends, and not its own."""
+
+    def __init__(self, environment: Environment, settings: RunnerBindings) -> None:
+        self._limits = {
+            settings.max_steps_per_episode: "Runner.max_steps_per_episode",
+            environment.imposed_limit: "GymnasiumEnvironment.default_time_limit",
+        }
+        self._limits.pop(environment.own_limit, None)
+        # CartPole's own files choose their limit, and the other suites' protocols theirs.
+        self._is_on = environment.suite == "gymnasium" and not environment.game.startswith(
+            "CartPole"
+        )
+
+    def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
+        for lane, episode in phase.ended.items():
+            setting = self._limits.get(episode.length)
+            if self._is_on and setting and not outcomes.terminals[phase.stepped.index(lane)]:
+                self._is_on = False
+                console.warn(
+                    f"{setting} cut an episode at {episode.length:,} steps, before the task ended "
+                    "it. If you did not mean that, raise it or set it to None."
+                )

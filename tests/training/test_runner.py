@@ -180,7 +180,6 @@ def test_length_device_logging_and_spelling_may_change(folder):
         ("minatar/iqn", ["game = 'Pong'"], "no MinAtar game 'Pong'. Choose from Asterix"),
         (GM, ["game = 'Cartpol-v1'"], "no gymnasium task.*Did you mean 'CartPole-v1'"),
         (GM, ["game = 'Pendulum-v1'"], "continuous.*need discrete actions"),
-        (GM, ["game = 'Blackjack-v1'"], "not arrays"),
         (GM, ["game = 'deep-sea-treasure-v0'"], "vector rewards"),
         (GM, ["create_agent.agent_name = 'gmdqn'"], "agent_name cannot be.*Did you mean 'gm_dqn'"),
         (

@@ -1,0 +1,41 @@
+"""A task's own observations in TensorFlow, for an export that has no gymnasium beside it."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import spaces
+
+from dopamine_gm.environments.spaces import Entry, Flattener
+
+
+def signature(flattener: Flattener) -> Any:
+    """For a batch of them, nested as the task nests them, without what the agent does not see."""
+    seen = {entry.path for entry in flattener.entries}
+
+    def of(space: Any, path: tuple[Any, ...]) -> Any:
+        if path in seen:
+            return tf.TensorSpec([None, *space.shape], space.dtype)
+        if isinstance(space, spaces.Tuple):
+            return tuple(of(each, (*path, index)) for index, each in enumerate(space))
+        if isinstance(space, spaces.Dict):
+            found = {key: of(each, (*path, key)) for key, each in space.items()}
+            return {key: spec for key, spec in found.items() if spec is not None}
+        return None
+
+    return of(flattener.space, ())
+
+
+def flatten(flattener: Flattener, observations: Any) -> tf.Tensor:
+    """What the flattener gives, for a batch: shape [B, features]."""
+    return tf.concat([_flatten(entry, observations) for entry in flattener.entries], 1)
+
+
+def _flatten(entry: Entry, observations: Any) -> tf.Tensor:
+    space = entry.space
+    columns = tf.reshape(entry.pick(observations), [-1, int(np.prod(space.shape))])
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return tf.cast(columns, tf.float32)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    places = tf.unstack(tf.cast(columns, tf.int64) - np.ravel(space.start).astype(np.int64), axis=1)
+    return tf.concat(list(map(tf.one_hot, places, sizes)), 1)

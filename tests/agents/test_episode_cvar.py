@@ -1,0 +1,170 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dopamine_gm
+from dopamine_gm import cli, risk
+from dopamine_gm.agents.stock import StockRange
+from dopamine_gm.distributions import Particles
+from dopamine_gm.errors import ConfigError
+from dopamine_gm.trained import evaluation, export
+from dopamine_gm.trained.playing import Recorder
+from tests import runs
+from tests.marks import slow_but
+from tests.maths import seeds
+from tests.risky_tasks import Bets, Inventory, best_cvar_of_bets, exact_cvar_of_bets
+from tests.training.test_stopping import WIDE, run_for
+
+AGENTS = {"gm_dqn": "GMDQNAgent", "mmdqn": "MMDQNAgent"}
+INVENTORY = [*runs.TINY, "game = 'tests.risky_tasks:Inventory'", "gamma = 0.8"]
+
+
+def averse(agent="gm_dqn"):
+    return [f"{AGENTS[agent]}.risk = @EpisodeCVaR()", "EpisodeCVaR.alpha = 0.25"]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    return dopamine_gm.train(tmp_path_factory.mktemp("run"), gin_bindings=[*INVENTORY, *averse()])
+
+
+@given(seeds, st.integers(1, 19))
+def test_the_best_bound_is_the_best_actions_cvar(seed, count):
+    values = np.random.default_rng(seed).normal(size=(3, 20))
+    stocks, returns = tf.constant(-values.ravel()), Particles(np.tile(values, (60, 1, 1)))
+    found = risk.EpisodeCVaR(count / 20).bound(stocks, returns).numpy().max()
+    assert found == pytest.approx(np.sort(values)[:, :count].mean(1).max())
+
+
+@given(seeds)
+def test_drawn_stocks_cover_every_undiscounted_return_of_every_lane(seed):
+    rng, stocks = np.random.default_rng(seed), StockRange(2, 1.0)
+    rewards, ends = rng.normal(size=(30, 2)), rng.random((30, 2)) < 0.2
+    for paid, ended in zip(rewards, ends, strict=True):
+        stocks.note(paid, ended)
+    sums = [
+        rewards[i : j + 1, lane].sum()
+        for lane, i, j in np.ndindex(2, 30, 30)
+        if i <= j and not ends[i:j, lane].any()
+    ]
+    margin = 0.1 * np.ptp(sums)
+    expected = [-max(sums) - margin, -min(sums) + margin]
+    np.testing.assert_allclose(stocks.candidates().numpy()[[0, -1]], expected, 1e-5)
+    assert np.ptp(stocks.draw(rng, 1000)) == pytest.approx(np.ptp(expected), 0.02)
+
+
+@pytest.mark.parametrize("target", slow_but(["Greedy"], ["Greedy", "Double"]))
+def test_the_target_by_hand(tmp_path, target):
+    bindings = [*INVENTORY, *averse("mmdqn"), f"MMDQNAgent.target = @{target}()"]
+    agent = runs.run(tmp_path, "gymnasium/mmdqn", [*bindings, "batch_size = 64"]).agent
+    learner, rng = agent.learner, np.random.default_rng(0)
+    learner.sync_target()
+    packed = agent.translator.complete(agent.replay.sample(rng), rng)
+    batch, _, _, stocks = agent.replay.layout.view_all(packed)
+    following = (stocks + batch.rewards) / 0.8
+    states = np.column_stack([batch.next_states[:, 0], following])[..., None]
+    values = agent.returns(states).values.numpy()
+    shortfalls = np.maximum(-(following[:, None, None] + values), 0).mean(-1)
+    best = (values.mean(-1) / 1000 - shortfalls).argmax(1)
+    expected = batch.rewards[:, None] + batch.discounts[:, None] * values[np.arange(64), best]
+
+    sample = agent.translator.sample(tf.constant(packed))
+    found = learner.objective.pairs(learner.online, learner.target, sample)[0].target
+    np.testing.assert_allclose(found.values * agent.info.return_scale, expected, atol=1e-2)
+
+
+def test_every_way_to_play_carries_the_same_stock(trained, tmp_path):
+    policy, task, played = trained.policy, Inventory(), []
+    export.write(policy, tmp_path / "export")
+    model = tf.saved_model.load(str(tmp_path / "export"))
+    (observation, _), reward, stock = task.reset(seed=3), None, None
+    policy.reset()
+    for _ in range(10):
+        action = policy.act(observation, reward=reward)
+        batch = {name: np.array([value]) for name, value in observation.items()}
+        stock = model.first_stock(batch) if reward is None else (stock + reward) / 0.8
+        exported = model.act(batch, stock)
+        assert policy.state[-1, 0] == pytest.approx(float(stock[0]), rel=1e-4)
+        np.testing.assert_allclose(exported["action_values"][0], policy.action_values(), 1e-3, 1e-2)
+        assert exported["action"][0] == action
+        observation, reward, *_ = task.step(action)
+        played.append(float(stock[0]))
+    assert len(set(played)) > 5
+
+    singly = [Recorder(policy, 0).play(number).score for number in range(12)]
+    assert evaluation.evaluate(policy, 12, num_envs=5)["scores"] == singly
+
+
+def test_the_first_stock_follows_alpha_without_training_again(trained):
+    def goal(alpha):
+        policy = dopamine_gm.load_policy(
+            trained.path, gin_bindings=[f"EpisodeCVaR.alpha = {alpha}"]
+        )
+        policy.act(Inventory().reset()[0])
+        return -policy.state[-1, 0]
+
+    assert goal(0.05) < goal(0.95)
+
+
+def test_a_forgotten_reward_is_refused(trained):
+    policy, (observation, _) = trained.policy, Inventory().reset()
+    policy.reset()
+    policy.act(observation)
+    with pytest.raises(ConfigError, match="reward=reward"):
+        policy.act(observation)
+
+
+def test_watch_shows_densities_alone_for_a_task_that_cannot_draw(trained, tmp_path, capsys):
+    assert cli.main(["watch", str(trained.path), f"--out={tmp_path}/play.gif"]) == 0
+    assert "Wrote 10 steps" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("width", slow_but(["wide"], {"wide": ([WIDE],), "one": ([],)}))
+def test_it_resumes_inside_an_episode(tmp_path, width):
+    bindings = [
+        *INVENTORY,
+        *averse(),
+        *width,
+        "Runner.num_iterations = 1",
+        "epsilon_decay_period = 1",
+    ]
+    total = run_for(None, tmp_path / "alone", "gymnasium/gm_dqn", bindings)
+    for rounds in (total - 14, 9, None):
+        run_for(rounds, tmp_path / "run", "gymnasium/gm_dqn", bindings)
+    assert runs.outcome(tmp_path / "run") == runs.outcome(tmp_path / "alone")
+
+
+@pytest.mark.parametrize(
+    ("name", "bindings", "message"),
+    [
+        ("minatar/gm_dqn", [], "cannot take images"),
+        ("cartpole/gm_dqn", [], "Set update_horizon = 1"),
+        ("gymnasium/gm_dqn", ["stack_size = 2"], "Set stack_size = 1"),
+        ("gymnasium/gm_dqn", ["GMDQNAgent.forecast = @Forecast()"], "forecast = None"),
+        ("gymnasium/gm_dqn", ["GMDQNAgent.target = @Munchausen()"], "Munchausen adds terms"),
+        ("multi_objective/deep_sea_treasure", ["MOGMDQNAgent.risk = @EpisodeCVaR()"], "scalar"),
+    ],
+)
+def test_refusals(tmp_path, name, bindings, message):
+    with pytest.raises(ConfigError, match=message):
+        runs.build(tmp_path, name, [*averse()[: "multi" not in name], *bindings])
+
+
+def test_it_cannot_be_put_on_another_policy(tmp_path):
+    with pytest.raises(ConfigError, match="needs training"):
+        dopamine_gm.load_policy(
+            runs.released(tmp_path), gin_bindings=["Policy.risk = @EpisodeCVaR()"]
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.learns
+@pytest.mark.parametrize("agent", AGENTS)
+def test_it_comes_near_the_best_tail_on_bets(tmp_path, agent):
+    """No policy that ignores the winnings so far gets over 670."""
+    bindings = [*averse(agent), *runs.FORCED]
+    run = dopamine_gm.train(tmp_path, f"gin_configs/gymnasium/{agent}.gin", bindings, task=Bets)
+    assert best_cvar_of_bets(0.25) == pytest.approx(810, abs=0.5)
+    assert exact_cvar_of_bets(run.policy, 0.25) >= 770

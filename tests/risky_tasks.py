@@ -1,0 +1,92 @@
+"""Two tasks whose risk is known exactly, in any `unit` of reward."""
+
+import functools
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+# CVaR at 0.1 of each order, on the last day and with no stock.
+LAST_DAY_CVAR = np.array([0, -10, -160, -310, -460])
+LAST_DAY = {"stock": np.float32([0]), "days_left": np.float32([1]), "season": 1}
+
+
+class Inventory(gym.Env):
+    """Order 0 to 40 perishable items a day, at 15 each plus a fee of 10, and sell them at 30."""
+
+    action_space = spaces.Discrete(5)
+    observation_space = spaces.Dict(
+        stock=spaces.Box(0, 500, (1,), np.float32),
+        days_left=spaces.Box(0, 400, (1,), np.float32),
+        season=spaces.Discrete(2),
+    )
+
+    def __init__(self, days=10, unit=1.0):
+        self.days, self.unit = days, unit
+
+    def observe(self):
+        stock, left = np.float32([[self.stock], [self.days - self.day]])
+        return {"stock": stock, "days_left": left, "season": self.day % 2}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stock = self.day = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        ordered = 10 * int(action)
+        demand = 5 if self.np_random.random() < 0.15 else 40
+        sold = min(self.stock + ordered, demand)
+        self.stock = (self.stock + ordered - sold) // 10
+        self.day += 1
+        reward = 30.0 * sold - 15 * ordered - 10 * (ordered > 0)
+        return self.observe(), self.unit * reward, self.day == self.days, False, {}
+
+
+class Bets(gym.Env):
+    """Six rounds. Each pays a sure 100, or 500 with chance 0.7 and else -200."""
+
+    observation_space, action_space = spaces.Discrete(7), spaces.Discrete(2)
+    PAYS: ClassVar = [{100: 1.0}, {500: 0.7, -200: 0.3}]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.round = 0
+        return 0, {}
+
+    def step(self, action):
+        self.round += 1
+        reward = (500 if self.np_random.random() < 0.7 else -200) if action else 100
+        return self.round, float(reward), self.round == 6, False, {}
+
+
+def best_cvar_of_bets(alpha):
+    """By dynamic programming over the winnings, for every goal."""
+
+    @functools.cache
+    def shortfall(rounds, lacking):
+        if not rounds:
+            return max(lacking, 0)
+        return min(
+            sum(p * shortfall(rounds - 1, lacking - r) for r, p in pays.items())
+            for pays in Bets.PAYS
+        )
+
+    return max(goal - shortfall(6, goal) / alpha for goal in range(-1200, 3001, 100))
+
+
+def exact_cvar_of_bets(policy, alpha):
+    """Of a loaded policy's total, over every way that an episode can go."""
+
+    def totals(rewards):
+        policy.reset()
+        action = policy.act(0)
+        for time, reward in enumerate(rewards, 1):
+            action = policy.act(time, reward=reward)
+        for reward, chance in Bets.PAYS[action].items():
+            rest = totals([*rewards, reward]) if len(rewards) < 5 else [(sum(rewards) + reward, 1)]
+            yield from ((total, chance * p) for total, p in rest)
+
+    values, chances = np.transpose(sorted(totals([])))
+    return np.diff(np.minimum(chances.cumsum(), alpha), prepend=0) @ values / alpha
