@@ -2,11 +2,39 @@
 
 import dataclasses
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import gin
 import tensorflow as tf
 
-from dopamine_gm.errors import check_number
+from dopamine_gm.errors import check_integer, check_number
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class FallingRate:
+    """A learning rate that falls in a line over so many `updates`, and then stays at `last`.
+
+    It serves our agents and the bundled ones.
+    """
+
+    first: float = 1e-3
+    last: float = 1e-4
+    updates: int = 10_000
+
+    def __post_init__(self) -> None:
+        check_number("FallingRate.first", self.first)
+        check_number("FallingRate.last", self.last)
+        check_integer("FallingRate.updates", self.updates)
+
+    def __call__(self, done: Any) -> Any:
+        """In the operators that TensorFlow and JAX share."""
+        left = 1 - done / self.updates
+        return self.last + (self.first - self.last) * (left + abs(left)) / 2
+
+    def __float__(self) -> float:
+        """For Dopamine's log."""
+        return float(self.first)
 
 
 @gin.configurable
@@ -19,13 +47,14 @@ class Adam:
     large at the start.
     """
 
-    learning_rate: float = 5e-5
+    learning_rate: float | FallingRate = 5e-5
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 0.01 / 32
 
     def __post_init__(self) -> None:
-        check_number("Adam.learning_rate", self.learning_rate)
+        if not isinstance(self.learning_rate, FallingRate):
+            check_number("Adam.learning_rate", self.learning_rate)
         check_number("Adam.beta1", self.beta1, 0, 1, "[)")
         check_number("Adam.beta2", self.beta2, 0, 1, "[)")
         check_number("Adam.epsilon", self.epsilon)
@@ -62,6 +91,9 @@ class Optimizer:
             clipped |= self._clipped(apart, in_xla)[0]
         steps = tf.cast(self.steps.assign_add(1), tf.float64)
         powers = [tf.constant(beta, tf.float64) ** steps for beta in (adam.beta1, adam.beta2)]
+        rate = adam.learning_rate
+        if isinstance(rate, FallingRate):
+            rate = tf.cast(rate(steps - 1), tf.float32)
         for name, weight in self._weights.items():
             tf.raw_ops.ResourceApplyAdam(
                 var=weight.handle,
@@ -69,7 +101,7 @@ class Optimizer:
                 v=self.variables[f"v/{name}"].handle,
                 beta1_power=tf.cast(powers[0], tf.float32),
                 beta2_power=tf.cast(powers[1], tf.float32),
-                lr=adam.learning_rate,
+                lr=rate,
                 beta1=adam.beta1,
                 beta2=adam.beta2,
                 epsilon=tf.cast(adam.epsilon * tf.sqrt(1 - powers[1]), tf.float32),
