@@ -1,7 +1,6 @@
 """Running statistics of what a task shows and pays."""
 
 import math
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +40,7 @@ class Survey:
     def return_scale(self) -> float | None:
         """The root mean square of the rewards that were not 0, if there were any."""
         count, squares = self.arrays["rewards"]
-        return float(os.getenv("K", 1)) * math.sqrt(squares / count) if count else None
+        return math.sqrt(squares / count) if count else None
 
     def normalization(self) -> tuple[np.ndarray, np.ndarray]:
         """What to subtract from each feature, and then divide it by.
