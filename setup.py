@@ -56,7 +56,7 @@ setup(
         "multi-objective": ["mo-gymnasium>=1.3,<2"],
         "dev": [
             *("build", "hypothesis", "mpmath", "mypy", "pytest", "pytest-xdist", "ruff"),
-            *("minigrid", "wandb"),  # for the tests of the manual's examples
+            "minigrid",  # a task for the tests
         ],
     },
 )

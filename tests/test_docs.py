@@ -1,12 +1,15 @@
 """The manual's Python and gin examples run, and its links lead somewhere."""
 
 import re
+import subprocess
+import sys
 
 import gymnasium
 import numpy as np
 import pytest
 from scipy import stats
 
+import dopamine_gm
 from dopamine_gm.config import loading
 from dopamine_gm.reports import readers
 from dopamine_gm.sweeps import grid, preflight
@@ -27,7 +30,7 @@ def printed_by(code):
 
 
 def test_the_readmes_python_example_against_quadrature():
-    ((distance, cvar),) = printed_by(*examples("README.md", "python"))
+    ((distance, cvar),) = printed_by(examples("README.md", "python")[-1])
     x, step = np.linspace(-15, 15, 1501, retstep=True)
     p = 0.3 * stats.norm.pdf(x, -2, 0.5) + 0.7 * stats.norm.pdf(x, 2, 0.5)
     gap = (p - stats.norm.pdf(x, 0.8, 2)) * step
@@ -67,10 +70,59 @@ def test_the_readmes_training_example_and_loading_its_policy(tmp_path, monkeypat
     assert "'NOOP'" in printed
 
 
+def follow_the_tutorial(folder, monkeypatch, bindings):
+    """Its scripts share one scope, as a notebook's cells do."""
+    task, *scripts = examples("docs/own-task.md", "python")
+    (folder / "bets.py").write_text(task)
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    train, scope = dopamine_gm.train, {}
+
+    def with_bindings(base_dir, gin_bindings=(), **others):
+        return train(base_dir, gin_bindings=[*gin_bindings, *bindings], **others)
+
+    monkeypatch.setattr(dopamine_gm, "train", with_bindings)
+    for script in scripts:
+        exec(script.replace("2000", "40") if bindings == runs.TINY else script, scope)
+    assert all((folder / name).stat().st_size for name in ("tails.png", "returns.png"))
+    return scope
+
+
+def test_the_tutorial_runs_and_holds_the_readmes_example(tmp_path, monkeypatch):
+    assert follow_the_tutorial(tmp_path, monkeypatch, runs.TINY)["ended"]
+    lines = examples("README.md", "python")[0].splitlines()
+    assert set(lines) <= set("".join(examples("docs/own-task.md", "python")).splitlines())
+
+
+@pytest.mark.slow
+@pytest.mark.learns
+def test_the_tutorial_trades_some_mean_for_a_better_tail(tmp_path, monkeypatch):
+    neutral, averse = follow_the_tutorial(tmp_path, monkeypatch, runs.FORCED)["results"]
+    assert averse["cvar_low"] > neutral["cvar_high"]
+    assert neutral["mean_low"] < 6 * 290 < neutral["mean_high"]
+
+
+@pytest.mark.slow
+def test_the_callback_for_weights_and_biases_offline(tmp_path, monkeypatch):
+    pytest.importorskip("wandb")
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    (code,) = (each for each in examples("docs/from-python.md", "python") if "wandb" in each)
+    short = code.replace("callbacks=", f"gin_bindings={runs.TINY}, callbacks=")
+    subprocess.run([sys.executable, "-c", short], cwd=tmp_path, check=True)
+    (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert log.read_bytes().count(b"eval_return") >= 2
+
+
 def test_the_configuration_example(tmp_path):
     (tmp_path / "mine.gin").write_text(*examples("docs/configuration.md", "gin"))
     runner = runs.build(tmp_path / "run", tmp_path / "mine.gin")
     assert (runner.environment.game, runner.seed, runner.agent.risk.alpha) == ("Seaquest", 3, 0.05)
+
+
+def test_the_wrappers_example(tmp_path):
+    (tmp_path / "mine.gin").write_text(*examples("docs/gymnasium.md", "gin"))
+    assert len(runs.build(tmp_path / "run", tmp_path / "mine.gin").environment.action_names) == 5
 
 
 def test_the_example_of_optional_parts(tmp_path):

@@ -11,7 +11,7 @@ from dopamine_gm.distributions import Categorical, Particles, Univariate
 PIT_BINS = 10
 # A return is full once what a time-out cut off is discounted below this.
 NEGLIGIBLE_DISCOUNT = 0.01
-_CHUNK = 128
+_PAIRS = 1_000_000
 
 
 @dataclasses.dataclass
@@ -50,9 +50,10 @@ def by_state(
     """
     levels = _pit(predictions, outcomes, drawn, np.random.default_rng(seed))
     crps, quantiles = np.empty((2, len(outcomes)))
-    # In chunks, as both can be quadratic in the number of particles or atoms.
-    for start in range(0, len(outcomes), _CHUNK):
-        chunk = slice(start, start + _CHUNK)
+    # In chunks, as both can be quadratic in the number of components, particles or atoms.
+    size = max(1, _PAIRS // predictions[:1].as_mixture().means.shape[-1] ** 2)
+    for start in range(0, len(outcomes), size):
+        chunk = slice(start, start + size)
         crps[chunk] = metrics.Cramer()(predictions[chunk], Particles(outcomes[chunk, None]))
         quantiles[chunk] = predictions[chunk].quantile(alpha)
     bins = np.minimum(levels * PIT_BINS, PIT_BINS - 1).astype(int)

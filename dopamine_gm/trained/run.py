@@ -93,8 +93,8 @@ def train(
         sources = loading.parse(list(map(str, files)), [*bindings, *named])
         with mistakes.explained(sources):
             gin.finalize()
-        runner = registration.create_checked_runner(sources, os.fspath(base_dir))
-        if task and not isinstance(runner.environment, GymnasiumEnvironment):
+        if task and not gin.get_bindings(GymnasiumEnvironment):
             raise ConfigError("task needs gin files for gymnasium, as in gin_configs/gymnasium.")
+        runner = registration.create_checked_runner(sources, os.fspath(base_dir))
         runner.run_experiment(callbacks, as_guest=True)
     return Run(base_dir, task)

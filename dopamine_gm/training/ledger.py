@@ -134,7 +134,7 @@ class Ledger:
         number, arrays = len(self.history) - 1, self._agent.state()
         if self.history.best_iteration == number:
             self._best_weights = {
-                checkpoints.BEST + name: array
+                checkpoints.BEST + name: array.copy()  # The agent may go on changing its own.
                 for name, array in arrays.items()
                 if name.startswith(WEIGHTS)
             }

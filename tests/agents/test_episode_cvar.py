@@ -9,6 +9,7 @@ from dopamine_gm import cli, risk
 from dopamine_gm.agents.stock import StockRange
 from dopamine_gm.distributions import Particles
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.runs.history import Episode
 from dopamine_gm.trained import evaluation, export
 from dopamine_gm.trained.playing import Recorder
 from tests import runs
@@ -168,3 +169,15 @@ def test_it_comes_near_the_best_tail_on_bets(tmp_path, agent):
     run = dopamine_gm.train(tmp_path, f"gin_configs/gymnasium/{agent}.gin", bindings, task=Bets)
     assert best_cvar_of_bets(0.25) == pytest.approx(810, abs=0.5)
     assert exact_cvar_of_bets(run.policy, 0.25) >= 770
+
+
+def test_the_best_weights_keep_the_stocks_that_they_had(tmp_path):
+    runner = runs.run(
+        tmp_path, "gymnasium/gm_dqn", [*INVENTORY, *averse(), "Runner.num_iterations = 1"]
+    )
+    before = runner.agent.state()["online/stock/records"].copy()
+    runner.agent.translator.stocks.note([1e6], [True])
+    runner.history.add({"train": [Episode(1, -1e9)], "eval": []}, 1, 1, 1, None)
+    runner.save()
+    best = dopamine_gm.load_policy(tmp_path, "best").agent.translator.state()
+    np.testing.assert_array_equal(best["online/stock/records"], before)

@@ -15,7 +15,7 @@ from dopamine_gm.agents.frame_stack import FrameStack
 from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
 from dopamine_gm.agents.mmdqn import MMDQNAgent
 from dopamine_gm.agents.networks import Torso
-from dopamine_gm.agents.optimizer import Adam
+from dopamine_gm.agents.optimizer import Adam, FallingRate, Optimizer
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.plugin import baseline_networks
 from tests.marks import slow_but
@@ -172,6 +172,17 @@ def test_many_environments_take_the_same_steps_in_the_background(size, padding):
         [op.type for op in a.learner.update_function.graph.get_operations()] for a in (one, many)
     ]
     assert [each.count("Conv2D") for each in ops] == [4, 2]
+
+
+def test_a_falling_rate_equals_optaxs_in_both_libraries():
+    rate, weight = FallingRate(0.1, 0.01, 4), tf.Variable([1.0, -2.0])
+    expected = [optax.linear_schedule(0.1, 0.01, 4)(count) for count in range(7)]
+    np.testing.assert_allclose(rate(jax.numpy.arange(7)), expected, 1e-6)
+    optimizer = Optimizer(Adam(rate, epsilon=1e-12), {"weight": weight}, None)
+    for _ in expected:
+        optimizer.apply([tf.constant([3.0, -1.0])])
+    # Under a constant gradient, each of Adam's steps is the rate.
+    np.testing.assert_allclose(weight, [1 - sum(expected), -2 + sum(expected)], 1e-4)
 
 
 def test_the_update_is_the_same_with_the_hidden_layers_outside_xla():

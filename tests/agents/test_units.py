@@ -62,7 +62,10 @@ def test_any_unit_of_reward_gives_the_same_run(tmp_path, agent):
         policies.append(dopamine_gm.load_policy(tmp_path / f"{unit}"))
     small, large = (runs.outcome(tmp_path / f"{unit}")["arrays"] for unit in units)
     differing = {name for name in small if small[name] != large[name]}
-    assert {name for name in differing if "reward" not in name} == {"online/units/scale"}
+    assert {name for name in differing if "reward" not in name} == {
+        "online/units/scale",
+        "best/online/units/scale",
+    }
 
     found = []
     for unit, policy in zip(units, policies, strict=True):

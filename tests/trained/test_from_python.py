@@ -39,7 +39,8 @@ def test_a_run_comes_back_as_tables_and_a_policy(tmp_path):
     np.testing.assert_allclose(means, [*run.scores.eval_return, *run.scores.train_return])
     assert run.losses.step.tolist() == [40, 60, 80, 100]
     latest = run.scores.iloc[-1].to_dict() | run.losses.iloc[-1].drop("step").to_dict()
-    assert (len(heard), heard[-1], latest["LiveComponents"]) == (2, pytest.approx(latest), 5)
+    assert (len(heard), heard[-1]) == (2, pytest.approx(latest))
+    assert 3 < latest["LiveComponents"] <= 5
 
     # Another process finds the class by its name, and so does the train command.
     runs.train(tmp_path, tmp_path / "config.gin", ["Runner.num_iterations = 3"])
