@@ -2,7 +2,7 @@
 
 They are controls: with them, a comparison changes the representation and nothing else.
 
->>> from dopamine_gm.distributions import Particles
+>>> from dopamine_gm.distributions import GaussianMixture, Particles
 >>> float(QuantileHuber(kappa=1.0)(Particles([0.0]), Particles([3.0])))
 1.25
 """
@@ -11,6 +11,7 @@ import dataclasses
 import math
 
 import gin
+import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.distributions import Categorical, Distribution, Particles
@@ -69,3 +70,20 @@ class KullbackLeibler(Metric):
         divergence = tf.reduce_sum(q.weights * (log_q - log_p), -1)
         shared = tf.reduce_all(tf.equal(p.values, q.values), -1)
         return tf.where(shared, divergence, tf.constant(math.inf, p.dtype))
+
+
+def weights_log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
+    """-E log p(Y) for Y drawn from q, shape [...], with a gradient in p's weights alone.
+
+    A kernel's loss is quadratic in the weight of a stray component, so it hardly sees one of 1%,
+    which can still move a CVaR by far. This one is linear in it. Its gradient in the logits is the
+    weights less their responsibilities, which is bounded, and 0 where p is q. The expectation is
+    by three Gauss-Hermite points for each of q's components.
+    """
+    nodes, shares = np.polynomial.hermite_e.hermegauss(3)
+    points = q.means[..., None] + q.stddevs[..., None] * nodes
+    chances = q.weights[..., None] * (shares / shares.sum())
+    weights, means, stddevs = (x[..., None, None, :] for x in p.parameters.values())
+    log_densities = -0.5 * ((points[..., None] - means) / stddevs) ** 2 - tf.math.log(stddevs)
+    each = tf.math.log(weights + 1e-30) + tf.stop_gradient(log_densities)
+    return np.log(2 * np.pi) / 2 - tf.reduce_sum(chances * tf.reduce_logsumexp(each, -1), [-2, -1])

@@ -125,6 +125,7 @@ class DistributionalDQN(Arguments, interface.Agent):
             *(self.metric, self.risk, objective.update_rule, self.representation),
             *(self.target, self.forecast, self.network, self.create_replay),
         )
+        parts += ("Likelihood",) * bool(objective.likelihood_weight)
         is_shaped = isinstance(self.target, targets.Munchausen) and not self.forecast
         return AgentInfo(
             head_size=self.head_size,
@@ -324,6 +325,9 @@ class DistributionalDQN(Arguments, interface.Agent):
     def _update_rule(self) -> update_rules.UpdateRule:
         return update_rules.TemporalDifference()
 
+    def _likelihood_weight(self) -> float:
+        return 0.0
+
     def _build_learner(self) -> Learner:
         objective = Objective(
             self.representation or self.head(),
@@ -333,6 +337,7 @@ class DistributionalDQN(Arguments, interface.Agent):
             self.target,
             # The Cramér distance is for scalar returns.
             yardstick=self.metric if self.reward_shape else metrics.Cramer(),
+            likelihood_weight=self._likelihood_weight(),
         )
         bias = np.tile(objective.head.initial_bias(), (self.num_actions, 1))
         online, frozen = self._build_network(bias), self._build_network(bias)

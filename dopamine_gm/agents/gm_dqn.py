@@ -48,10 +48,25 @@ class GMDQNAgent(_MixtureAgent):
         min_stddev: the floor of a predicted stddev. Without one, Jensen-Tsallis against a
             terminal target is unbounded below.
         update_rule: see `update_rules`.
+        likelihood_weight: adds this much of a log loss on the mixture's weights, for truer tails.
     """
+
+    likelihood_weight: float = 0.0
 
     def head(self) -> heads.Head:
         return heads.MixtureHead(self.num_components, self.min_stddev)
+
+    def _likelihood_weight(self) -> float:
+        return self.likelihood_weight
+
+    def _check(self) -> None:
+        super()._check()
+        check_number("GMDQNAgent.likelihood_weight", self.likelihood_weight, ends="[)")
+        if self.likelihood_weight and self.representation:
+            raise ConfigError(
+                "GMDQNAgent.likelihood_weight is for its own mixtures. Set it to 0 to use "
+                "another representation."
+            )
 
 
 @gin.configurable

@@ -12,6 +12,7 @@ from dopamine_gm.agents.networks import Forward
 from dopamine_gm.agents.targets import Greedy, Returns, Target
 from dopamine_gm.agents.update_rules import UpdateRule
 from dopamine_gm.distributions import Distribution
+from dopamine_gm.losses import weights_log_loss
 from dopamine_gm.metrics import Cramer, Metric
 from dopamine_gm.risk import EpisodeCVaR, RiskMeasure
 
@@ -30,6 +31,7 @@ class Objective:
     Attributes:
         yardstick: trains a forecast, and gives priorities. Unlike some metrics, the default is a
             true distance, finite against a terminal target, and with unbiased gradients.
+        likelihood_weight: that of `weights_log_loss`, which is added for each head.
     """
 
     head: Head
@@ -38,6 +40,7 @@ class Objective:
     update_rule: UpdateRule
     target: Target = dataclasses.field(default_factory=Greedy)
     yardstick: Metric = dataclasses.field(default_factory=Cramer)
+    likelihood_weight: float = 0.0
 
     def loss(
         self, online: Forward, frozen: Forward, sample: Sample
@@ -50,6 +53,9 @@ class Objective:
         losses = self.metric.surrogate(*control)
         if forecast:
             losses += self.yardstick.surrogate(*forecast)
+        for pair in (control, forecast) if self.likelihood_weight else ():
+            if pair:
+                losses += self.likelihood_weight * weights_log_loss(*pair)  # type: ignore[arg-type]
         if sample.weights is None:
             return tf.reduce_mean(losses), None
         distances = tf.sqrt(tf.maximum(self.yardstick(*control), 0))

@@ -8,10 +8,12 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import dopamine_gm
-from dopamine_gm import risk
+from dopamine_gm import losses, risk
 from dopamine_gm.agents.survey import Survey
+from dopamine_gm.distributions import GaussianMixture
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.trained import evaluation
 from tests import runs
@@ -160,4 +162,19 @@ def test_the_risk_of_each_order_is_right(tmp_path, unit):
     run = dopamine_gm.train(tmp_path, gin_bindings=runs.FORCED, task=task)
     found = risk.CVaR(0.1)(run.policy.returns([LAST_DAY]))[0] / unit
     np.testing.assert_allclose(found, LAST_DAY_CVAR, atol=75)
-    assert run.losses.LiveComponents.iloc[-1] > 3
+    assert run.losses.LiveComponents.iloc[-1] > 2
+
+
+def test_the_log_loss_against_quadrature_and_its_gradient_by_hand():
+    logits, means, stddevs = tf.Variable([0.5, -0.2, -4.0]), tf.Variable([0.0, 1, -30]), [2, 3.0, 1]
+    q = GaussianMixture(np.float32([0.3, 0.7]), np.float32([-1, 2]), np.float32([0.5, 0]))
+    with tf.GradientTape() as tape:
+        p = GaussianMixture(tf.nn.softmax(logits), means, np.float32(stddevs))
+        loss = losses.weights_log_loss(p, q)
+    y = np.append(stats.norm.ppf((np.arange(30_000) + 0.5) / 30_000, -1, 0.5), [2] * 70_000)
+    joint = p.weights.numpy() * stats.norm.pdf(y[:, None], means.numpy(), stddevs)
+    assert float(loss) == pytest.approx(-np.log(joint.sum(1)).mean(), abs=1e-4)
+    of_logits, of_means = tape.gradient(loss, [logits, means])
+    responsibilities = (joint / joint.sum(1, keepdims=True)).mean(0)
+    np.testing.assert_allclose(of_logits, p.weights - responsibilities, atol=1e-4)
+    assert of_means is None

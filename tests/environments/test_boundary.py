@@ -11,7 +11,7 @@ import dopamine_gm
 from dopamine_gm import cli, errors
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.training import episodes
-from tests import runs
+from tests import runs, tasks
 
 CONVOLUTION = ["Torso.convolutions = [(2, 3, 4)]", "Torso.hidden_units = [4]"]
 
@@ -90,11 +90,14 @@ def test_a_tasks_own_error_keeps_its_traceback(plain, tmp_path):
         cli.main(["evaluate", str(plain), as_task("Disconnects")])
 
 
-def test_watch_makes_the_task_with_its_render_mode(plain, tmp_path):
+def test_watch_makes_the_task_with_its_render_mode(plain, tmp_path, monkeypatch):
     out = tmp_path / "play.gif"
     assert cli.main(["watch", str(plain), as_task("SetsUpItsScreen"), f"--out={out}"]) == 0
     video = out.read_bytes()
     assert video.startswith(b"GIF")
+    # It says that it can draw itself, and then does not.
+    monkeypatch.setattr(tasks.Plain, "metadata", {"render_modes": ["rgb_array"]})
+    monkeypatch.setattr(tasks.Plain, "render", lambda self: None)
     assert cli.main(["watch", str(plain), f"--out={out}"]) == 1
     assert out.read_bytes() == video
 
