@@ -1,8 +1,8 @@
-"""The losses of QR-DQN and C51, as metrics for our learner. Neither is a distance.
+"""The losses of QR-DQN and C51 as metrics for our learner, and a log loss. None is a distance.
 
-They are controls: with them, a comparison changes the representation and nothing else.
+The first two are controls: with them, a comparison changes the representation and nothing else.
 
->>> from dopamine_gm.distributions import GaussianMixture, Particles
+>>> from dopamine_gm.distributions import Particles
 >>> float(QuantileHuber(kappa=1.0)(Particles([0.0]), Particles([3.0])))
 1.25
 """
@@ -14,7 +14,7 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.distributions import Categorical, Distribution, Particles
+from dopamine_gm.distributions import Categorical, Distribution, GaussianMixture, Particles
 from dopamine_gm.errors import ConfigError, check_number
 from dopamine_gm.metrics import Metric
 
