@@ -83,7 +83,7 @@ def follow_the_tutorial(folder, monkeypatch, bindings):
 
     monkeypatch.setattr(dopamine_gm, "train", with_bindings)
     for script in scripts:
-        exec(script.replace("2000", "40") if bindings == runs.TINY else script, scope)
+        exec(script.replace("20000", "40") if bindings == runs.TINY else script, scope)
     assert all((folder / name).stat().st_size for name in ("tails.png", "returns.png"))
     return scope
 

@@ -88,8 +88,11 @@ def interrupted(number):
 
 def test_an_interrupt_saves_and_is_passed_on(tmp_path):
     dopamine_gm.train(tmp_path / "alone", runs.LINEAR, runs.TINY)
+    # A shell's background job starts with this signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with interrupted(signal.SIGINT), pytest.raises(KeyboardInterrupt):
         dopamine_gm.train(tmp_path / "run", runs.LINEAR, runs.TINY)
+    signal.signal(signal.SIGINT, previous)
     assert RunFolder(tmp_path / "run").under_way.exists()
 
     heard = []

@@ -8,6 +8,7 @@ import gin
 import numpy as np
 import psutil
 import pytest
+import tensorflow as tf
 from scipy import stats
 
 import dopamine_gm
@@ -220,8 +221,8 @@ def test_evaluate_plays_the_same_episodes_at_any_width(tmp_path, name):
     assert len(set(singly)) > 2
     for result in (one, many):
         assert list(zip(result["lengths"], result["scores"], strict=True)) == singly
-    for figure, value in one["calibration"].items():
-        assert many["calibration"][figure] == pytest.approx(value, abs=1e-3)
+    figures = [tf.nest.flatten(result["calibration"]) for result in (one, many)]
+    np.testing.assert_allclose(*figures, atol=1e-3)
 
 
 def test_a_report_notes_a_difference_in_width(tmp_path, capsys):
