@@ -1,6 +1,6 @@
 """What gin_configs/gymnasium reach on tasks with known answers, with only the task bound.
 
-python -m benchmarks.own_tasks [--agent gm_dqn] [--seeds 0 1 2] [CASE ...]
+python -m benchmarks.own_tasks [--agent gm_dqn] [--seeds 10 11 12] [CASE ...]
 """
 
 import argparse
@@ -74,7 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}")
     parser.add_argument("--agent", default="gm_dqn")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
     parser.add_argument("--gin_bindings", action="append", default=[])
     options = parser.parse_intermixed_args()
     owner = "MMDQNAgent" if options.agent == "mmdqn" else "GMDQNAgent"

@@ -76,7 +76,17 @@ class EpisodeCVaR(_AtLevel):
     CVaR(G) = max over c of -c + E min(c + G, 0) / alpha (Rockafellar and Uryasev 2000). So the
     agent starts an episode with the best c as its stock, adds each reward to that, and keeps the
     expected shortfall of stock plus return small.
+
+    Attributes:
+        mean_weight: actions also count this much of their mean. Where a shortfall is unlikely,
+            errors in the far tail would otherwise choose them.
     """
+
+    mean_weight: float = 0.03
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("EpisodeCVaR.mean_weight", self.mean_weight, ends="[)")
 
     def __call__(self, p: Univariate) -> tf.Tensor:
         raise ConfigError(
@@ -85,11 +95,8 @@ class EpisodeCVaR(_AtLevel):
         )
 
     def at(self, stocks: tf.Tensor) -> RiskMeasure:
-        """E min(c + Z, 0), for stocks c [B] and returns Z of batch [B, A].
-
-        A thousandth of the mean settles ties, as when no action can fall short.
-        """
-        return lambda p: 1e-3 * p.mean() - p.shortfall(-stocks[:, None])
+        """E min(c + Z, 0) + mean_weight E Z, for stocks c [B] and returns Z of batch [B, A]."""
+        return lambda p: self.mean_weight * p.mean() - p.shortfall(-stocks[:, None])
 
     def bound(self, stocks: tf.Tensor, p: Univariate) -> tf.Tensor:
         """For each first stock [B], the CVaR that its best action promises at least."""

@@ -68,7 +68,7 @@ def test_the_target_by_hand(tmp_path, target):
     states = np.column_stack([batch.next_states[:, 0], following])[..., None]
     values = agent.returns(states).values.numpy()
     shortfalls = np.maximum(-(following[:, None, None] + values), 0).mean(-1)
-    best = (values.mean(-1) / 1000 - shortfalls).argmax(1)
+    best = (0.03 * values.mean(-1) - shortfalls).argmax(1)
     expected = batch.rewards[:, None] + batch.discounts[:, None] * values[np.arange(64), best]
 
     sample = agent.translator.sample(tf.constant(packed))
