@@ -59,7 +59,7 @@ CASES = {
         INVENTORY, last_day, ("GymnasiumEnvironment.options = {'unit': 1e-4}",)
     ),
     "inventory_large": Case(INVENTORY, last_day, ("GymnasiumEnvironment.options = {'unit': 1e4}",)),
-    "inventory_episode": Case(INVENTORY, scores, averse("EpisodeCVaR", 0.1)),
+    "inventory_episode": Case(INVENTORY, both, averse("EpisodeCVaR", 0.1)),
     "bets_episode": Case(BETS, bets, averse("EpisodeCVaR", 0.25)),
     "bets_step": Case(BETS, bets, averse("CVaR", 0.25)),
     "blackjack": Case("Blackjack-v1", lambda policy: scores(policy, 50_000)),

@@ -85,5 +85,5 @@ def weights_log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
     chances = q.weights[..., None] * (shares / shares.sum())
     weights, means, stddevs = (x[..., None, None, :] for x in p.parameters.values())
     log_densities = -0.5 * ((points[..., None] - means) / stddevs) ** 2 - tf.math.log(stddevs)
-    each = tf.math.log(weights + 1e-30) + tf.stop_gradient(log_densities)
+    each = tf.math.log(weights + _LEAST_WEIGHT) + tf.stop_gradient(log_densities)
     return np.log(2 * np.pi) / 2 - tf.reduce_sum(chances * tf.reduce_logsumexp(each, -1), [-2, -1])

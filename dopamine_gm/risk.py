@@ -80,13 +80,16 @@ class EpisodeCVaR(_AtLevel):
     Attributes:
         mean_weight: actions also count this much of their mean. Where a shortfall is unlikely,
             errors in the far tail would otherwise choose them.
+        shortfall_weight: that of `loss`, which is added to the metric's.
     """
 
-    mean_weight: float = 0.03
+    mean_weight: float = 0.01
+    shortfall_weight: float = 30.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("EpisodeCVaR.mean_weight", self.mean_weight, ends="[)")
+        check_number("EpisodeCVaR.shortfall_weight", self.shortfall_weight, ends="[)")
 
     def __call__(self, p: Univariate) -> tf.Tensor:
         raise ConfigError(
@@ -97,6 +100,15 @@ class EpisodeCVaR(_AtLevel):
     def at(self, stocks: tf.Tensor) -> RiskMeasure:
         """E min(c + Z, 0) + mean_weight E Z, for stocks c [B] and returns Z of batch [B, A]."""
         return lambda p: self.mean_weight * p.mean() - p.shortfall(-stocks[:, None])
+
+    def loss(self, stocks: tf.Tensor, prediction: Univariate, target: Univariate) -> tf.Tensor:
+        """The weighted squared error in E min(c + Z, 0), for stocks and returns of batch [B].
+
+        A metric weighs the whole distribution, while this one figure chooses the action. It is an
+        expectation, so sampled targets leave its gradient unbiased.
+        """
+        error = prediction.shortfall(-stocks) - target.shortfall(-stocks)
+        return self.shortfall_weight * error**2
 
     def bound(self, stocks: tf.Tensor, p: Univariate) -> tf.Tensor:
         """For each first stock [B], the CVaR that its best action promises at least."""

@@ -30,6 +30,10 @@ class Sample(NamedTuple):
     longer: Batch | None  # the same states and actions, over a forecast's horizon
     stocks: Any = None  # [B], under `EpisodeCVaR`
 
+    @property
+    def next_stocks(self) -> tf.Tensor:
+        return tf.math.divide_no_nan(self.stocks + self.batch.rewards, self.batch.discounts)
+
 
 @dataclasses.dataclass(frozen=True)
 class Layout:

@@ -28,7 +28,7 @@ from dopamine_gm.agents.prioritized_replay import PrioritizedReplay
 from dopamine_gm.agents.registry import Request
 from dopamine_gm.agents.replay import Replay
 from dopamine_gm.agents.schedule import STEPS_BETWEEN_CHECKS, diverged, linearly_decaying_epsilon  # noqa: F401
-from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
+from dopamine_gm.agents.state import Arrays, Reader, wanted
 from dopamine_gm.agents.stock import CANDIDATES, StockActor
 from dopamine_gm.agents.translator import Translator
 from dopamine_gm.distributions import Distribution
@@ -265,11 +265,8 @@ class DistributionalDQN(Arguments, interface.Agent):
         return arrays | self.replay.state() | {"training_steps": np.array(self.training_steps)}
 
     def restore(self, read: Reader, weights_only: bool = False) -> None:
-        for name, variable in self.learner.variables.items():
-            if name.startswith(WEIGHTS) or not weights_only:
-                variable.assign(
-                    read(name, out=np.empty(variable.shape, variable.dtype.as_numpy_dtype))
-                )
+        for name, variable in wanted(self.learner.variables, weights_only):
+            variable.assign(read(name, out=np.empty(variable.shape, variable.dtype.as_numpy_dtype)))
         self.learner.online.check_fingerprint(read)
         self.translator.restore(read, weights_only)
         if not weights_only:
@@ -297,12 +294,8 @@ class DistributionalDQN(Arguments, interface.Agent):
         )
 
     def _assess(self, states: tf.Tensor) -> tuple[Distribution, tf.Tensor]:
-        objective, outputs, up = (
-            self.learner.objective,
-            self._outputs(states),
-            self.translator.scaling.up,
-        )
-        ranking = self.action_ranking()
+        objective, up = self.learner.objective, self.translator.scaling.up
+        outputs, ranking = self._outputs(states), self.action_ranking()
         if isinstance(ranking, risks.EpisodeCVaR):
             ranking = ranking.at(states[:, -1, 0])
         return up(objective.forecast(outputs)), ranking(up(objective.control(outputs)))

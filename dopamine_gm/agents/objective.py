@@ -56,6 +56,8 @@ class Objective:
         for pair in (control, forecast) if self.likelihood_weight else ():
             if pair:
                 losses += self.likelihood_weight * weights_log_loss(*pair)  # type: ignore[arg-type]
+        if isinstance(self.risk, EpisodeCVaR):
+            losses += self.risk.loss(sample.stocks, *control)  # type: ignore[arg-type]
         if sample.weights is None:
             return tf.reduce_mean(losses), None
         distances = tf.sqrt(tf.maximum(self.yardstick(*control), 0))
@@ -64,7 +66,9 @@ class Objective:
     def pairs(self, online: Forward, frozen: Forward, sample: Sample) -> tuple[Pair, Pair | None]:
         """That of the head which chooses actions, and that of the forecast if there is one."""
         batch = sample.batch
-        risk = self.risk.at(sample.stocks) if isinstance(self.risk, EpisodeCVaR) else self.risk
+        risk = self.risk
+        if isinstance(risk, EpisodeCVaR):
+            risk = risk.at(sample.next_stocks)
         bellman = self.target(self._returns(online), self._returns(frozen), risk, batch)
         outputs = online(batch.states, training=True)
         prediction = self.control(outputs).select(batch.actions)

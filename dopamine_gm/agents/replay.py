@@ -112,9 +112,8 @@ class Replay:
         counts = np.array(self._counts)
         overwritten = counts - self.capacity // self._lanes
         # Once a lane wraps, its oldest slots have lost part of their stacks.
-        return (overwritten + (self.layout.stack_size - 1)) * (
-            overwritten > 0
-        ), counts - self._reach
+        first = (overwritten + (self.layout.stack_size - 1)) * (overwritten > 0)
+        return first, counts - self._reach
 
     def _is_cut(self, steps: np.ndarray) -> np.ndarray:
         return self._kinds[steps % self.capacity] == _CUT

@@ -1,7 +1,7 @@
 """How an agent's state passes to and from a checkpoint: as named arrays, never copied whole."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,3 +24,8 @@ def reader_of(arrays: Mapping[str, np.ndarray]) -> Reader:
         return out
 
     return read
+
+
+def wanted(state: Mapping[str, Any], weights_only: bool) -> list[tuple[str, Any]]:
+    """The items that a restore reads."""
+    return [item for item in state.items() if item[0].startswith(WEIGHTS) or not weights_only]

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.agents.actor import Actor
-from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
+from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader, wanted
 
 CANDIDATES = 256  # for c₀
 _MARGIN = 0.1  # of the range's width, on each side
@@ -59,9 +59,8 @@ class StockRange:
         return {f"{WEIGHTS}stock/records": self._records, "stock/sums": self._sums}
 
     def restore(self, read: Reader, weights_only: bool) -> None:
-        for name, array in self.state().items():
-            if name.startswith(WEIGHTS) or not weights_only:
-                read(name, out=array)
+        for name, array in wanted(self.state(), weights_only):
+            read(name, out=array)
         self.variable.assign(self._ends())
 
     def _ends(self) -> np.ndarray:

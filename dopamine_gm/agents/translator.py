@@ -50,19 +50,18 @@ class Translator:
         return self.stocks.attach(self.scaling.states(states[:, :-1]), states[:, -1, 0])
 
     def sample(self, packed: tf.Tensor) -> Sample:
-        """In the network's units. Its stocks are then those at the next states."""
+        """In the network's units."""
         given = self._layout.for_networks(packed)
         batch = self.scaling.batch(given.batch)
         if not self.stocks:
             return given._replace(
                 batch=batch, longer=given.longer and self.scaling.batch(given.longer)
             )
-        following = tf.math.divide_no_nan(given.stocks + given.batch.rewards, batch.discounts)
         batch = batch._replace(
             states=self.stocks.attach(batch.states, given.stocks),
-            next_states=self.stocks.attach(batch.next_states, following),
+            next_states=self.stocks.attach(batch.next_states, given.next_stocks),
         )
-        return given._replace(batch=batch, stocks=self.scaling.down(following))
+        return given._replace(batch=batch, stocks=self.scaling.down(given.stocks))
 
     def measure(self, measure: risk.RiskMeasure) -> risk.RiskMeasure:
         """For the network's returns. A user's own measure may depend on the task's units."""

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.agents.batch import Batch
-from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
+from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader, wanted
 from dopamine_gm.agents.survey import Survey
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError, check_flag, check_number
@@ -96,11 +96,10 @@ class Scaling:
         """Normalises an array or a tensor of shape [..., *observation, stack]."""
         if not self._normalizes:
             return states
-        if tf.is_tensor(states):
-            return (tf.cast(states, tf.float32) - self.variables["offset"]) / self.variables[
-                "spread"
-            ]
-        return (np.asarray(states, np.float32) - self.values["offset"]) / self.values["spread"]
+        cast, known = (
+            (tf.cast, self.variables) if tf.is_tensor(states) else (np.asarray, self.values)
+        )
+        return (cast(states, np.float32) - known["offset"]) / known["spread"]
 
     def down(self, rewards: tf.Tensor) -> tf.Tensor:
         return rewards / self.variables["scale"] if self.is_active else rewards
@@ -131,9 +130,8 @@ class Scaling:
         return {f"{WEIGHTS}units/{name}": array for name, array in kept.items()} | surveyed
 
     def restore(self, read: Reader, weights_only: bool) -> None:
-        for name, array in self.state().items():
-            if name.startswith(WEIGHTS) or not weights_only:
-                read(name, out=array)
+        for name, array in wanted(self.state(), weights_only):
+            read(name, out=array)
         self._publish()
 
     def _publish(self) -> None:

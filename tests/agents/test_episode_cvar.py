@@ -68,12 +68,24 @@ def test_the_target_by_hand(tmp_path, target):
     states = np.column_stack([batch.next_states[:, 0], following])[..., None]
     values = agent.returns(states).values.numpy()
     shortfalls = np.maximum(-(following[:, None, None] + values), 0).mean(-1)
-    best = (0.03 * values.mean(-1) - shortfalls).argmax(1)
+    best = (0.01 * values.mean(-1) - shortfalls).argmax(1)
     expected = batch.rewards[:, None] + batch.discounts[:, None] * values[np.arange(64), best]
 
     sample = agent.translator.sample(tf.constant(packed))
     found = learner.objective.pairs(learner.online, learner.target, sample)[0].target
     np.testing.assert_allclose(found.values * agent.info.return_scale, expected, atol=1e-2)
+
+    # The loss gains the squared error in the shortfall, in the network's units.
+    now = np.column_stack([batch.states[:, 0], stocks])[..., None]
+    predicted = agent.returns(now).values.numpy()[np.arange(64), batch.actions]
+    errors = np.subtract(
+        *(np.minimum(stocks[:, None] + z, 0).mean(1) for z in (predicted, expected))
+    )
+    with_it, _ = learner.objective.loss(learner.online, learner.target, sample)
+    learner.objective.risk.shortfall_weight = 0
+    without, _ = learner.objective.loss(learner.online, learner.target, sample)
+    added = 30 * np.mean((errors / agent.info.return_scale) ** 2)
+    assert float(with_it - without) == pytest.approx(added, rel=1e-3)
 
 
 def test_every_way_to_play_carries_the_same_stock(trained, tmp_path):
