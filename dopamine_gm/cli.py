@@ -61,10 +61,12 @@ def _status(options: argparse.Namespace) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
-    from dopamine_gm.reports import comparison, report
+    from dopamine_gm.reports import report, selection
 
     games = [game.strip() for game in options.games.split(",") if game.strip()]
-    choices = comparison.Options(games, options.score, options.smooth, options.max_frames)
+    choices = selection.Options(
+        games, options.score, options.smooth, options.max_frames, options.methods, options.intervals
+    )
     print(report.write(options.sources, options.out, choices, options.returns))
 
 
@@ -206,10 +208,22 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_status, "show each cell's state, progress, score and time left")
     add("folder", type=_path, help="a sweep's or a run's")
 
-    add = command(_report, "compare methods: an HTML page, figures and summary.csv")
+    add = command(_report, "compare methods: an HTML page, figures, CSV files and a LaTeX table")
     add("sources", nargs="+", metavar="SOURCE", help="PATH or NAME=PATH, of a folder or a file")
     add("--out", type=_path, required=True, help="the folder to write to")
     add("--games", default="", help="comma-separated (default: all)")
+    add(
+        "--methods",
+        action="append",
+        default=[],
+        help="only these, in this order: comma-separated, or repeated (default: all)",
+    )
+    add(
+        "--intervals",
+        choices=["student", "bootstrap"],
+        default="student",
+        help="bootstrap is Agarwal et al.'s, and too narrow for few seeds (default: student)",
+    )
     add("--score", choices=["final", "best"], default="final", help="of each run (default: final)")
     add("--smooth", type=int, default=1, metavar="N", help="a running mean of N iterations")
     add(

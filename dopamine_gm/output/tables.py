@@ -1,7 +1,11 @@
 """CSV files as people and spreadsheets save them."""
 
+import array
+import collections
+import contextlib
 import csv
 import io
+import itertools
 import math
 import re
 import unicodedata
@@ -20,6 +24,11 @@ _NUMBER = {
     mark: re.compile(rf"[+-]?([1-9]\d{{0,2}}([{group}]\d{{3}})+|\d*)([{mark}]\d*)?(e[+-]?\d+)?")
     for mark, group in (".,", ",.")
 }
+_PLAIN = {mark: re.compile(rf"[0-9e+{mark}\r-]*") for mark in ".,"}
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?(e[+-]\d+)?")
+_ROWS_IN_A_BLOCK = 20_000
+# No cell holds it, as text is read with universal newlines.
+_JOINT = "\r"
 
 
 class UnknownLayout(ConfigError):
@@ -33,40 +42,51 @@ def write(path: Path, rows: Iterable[Iterable[object]]) -> None:
 
 def _as_text(cell: object) -> object:
     """Keeps a spreadsheet from running a name as a formula. `Table` undoes it."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    is_risky = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS)
+    return f"'{cell}" if is_risky and not _NEGATIVE.fullmatch(str(cell)) else cell
 
 
-def rows_of(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+def rows_of(
+    text: str | Iterable[str], delimiter: str, path: Path, lines_above: int = 0
+) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with its line number."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise ConfigError(f"{path}, line {reader.line_num}: {error}. Check the quotes.") from None
+            if any(cells := list(map(str.strip, row))):
+                yield lines_above + reader.line_num, cells
+    except csv.Error:
+        raise ConfigError(
+            f"{path}, line {lines_above + reader.line_num}: a cell is over "
+            f"{csv.field_size_limit():,} characters long. Look for a quote that is never closed."
+        ) from None
 
 
 class Table:
-    """The rows below the first line that names all of `keys`, in any order and case."""
+    """The rows below the first line that names all of `keys`, in any order and case.
+
+    It keeps a column as a few long strings, and so takes about the memory of its file.
+
+    Attributes:
+        titles: each column's name as it is written.
+        lines: each row's number in the file.
+    """
 
     def __init__(
-        self, path: Path, text: str, keys: Iterable[str] = ("method", "game", "score")
+        self,
+        path: Path,
+        text: str | Iterable[str],
+        keys: Iterable[str] = ("method", "game", "score"),
     ) -> None:
-        self.path, self._keys = path, set(keys)
-        self.delimiter, self._header, rows = self._find_header(text)
-        self.lines: list[int] = []
-        self._rows: list[list[str]] = []
-        for line, row in rows:
-            if _column_names(row) == self._header:
-                continue  # as in files joined end to end
-            if any(row[len(self._header) :]):
-                raise ConfigError(
-                    f"{path}, line {line}, has more cells than the header. Put quotes around "
-                    f"any value that holds {self.delimiter!r}."
-                )
-            self.lines.append(line)
-            self._rows.append(row + [""] * (len(self._header) - len(row)))
+        self.path, lines = path, _lines(text)
+        above, self.delimiter, titles = self._find_header(lines, list(keys))
+        self._header = _column_names(titles)
+        self.titles = dict(zip(self._header, titles, strict=True))
+        self.lines = array.array("q")
+        self._blocks: list[list[str]] = []
+        rows = self._even(rows_of(lines, self.delimiter, path, above))
+        while block := list(itertools.islice(rows, _ROWS_IN_A_BLOCK)):
+            self._blocks.append(list(map(_JOINT.join, zip(*block, strict=True))))
 
     @property
     def columns(self) -> list[str]:
@@ -76,68 +96,119 @@ class Table:
         return all(column in self._header for column in columns)
 
     def cells(self, column: str) -> list[str]:
-        if self._header.count(column) != 1:
-            raise ConfigError(
-                f"{self.path} needs exactly one column named {column!r}; the long form has "
-                f"{', '.join(LONG_FORM)}."
-            )
-        index = self._header.index(column)
-        return [row[index] for row in self._rows]
+        return list(self._each(column))
 
     def texts(self, column: str) -> list[str]:
-        cells = self.cells(column)
-        if "" in cells:
-            raise self.error(cells.index(""), f"the {column} is empty. Fill it in on every row")
-        return [re.sub(r"^'(?=[=+@-])", "", unicodedata.normalize("NFC", cell)) for cell in cells]
+        codes, texts = self.coded(column)
+        return [texts[code] for code in codes]
+
+    def coded(self, column: str, may_be_empty: bool = False) -> tuple[np.ndarray, list[str]]:
+        """For each row, the place of its text in a list that has each spelling once."""
+        known: dict[str, int] = collections.defaultdict(itertools.count().__next__)
+        codes = np.fromiter(map(known.__getitem__, self._each(column)), np.int32, len(self.lines))
+        if "" in known and not may_be_empty:
+            row = int(np.argmax(codes == known[""]))
+            raise self.error(row, f"the {column} is empty. Fill it in on every row")
+        return codes, [re.sub(r"^'(?=[=+@-])", "", unicodedata.normalize("NFC", x)) for x in known]
 
     def numbers(self, column: str) -> np.ndarray:
         """NaN where missing. The whole column decides between a decimal point and comma."""
-        cells = [
-            re.sub(r"[\s']", "", cell.lower().replace("−", "-")) for cell in self.cells(column)
-        ]
-        readings = {mark: [_number(cell, mark) for cell in cells] for mark in ".,"}
-        fits = [mark for mark, values in readings.items() if None not in values]
-        if not fits:
-            values = min(readings.values(), key=lambda values: values.count(None))
-            row = values.index(None)
+        blocks = self._column(column)
+        point = _numbers(blocks, ".")
+        # Only a file with semicolons is likely to group thousands with points.
+        marks = ",." if self.delimiter == ";" else ","
+        if not np.isinf(point).any() and not any(m in block for block in blocks for m in marks):
+            return point
+        comma = _numbers(blocks, ",")
+        values = min(point, comma, key=lambda reading: np.isinf(reading).sum())
+        if np.isinf(values).any():
+            row = int(np.isinf(values).argmax())
+            cell = self.cell(row, column)
             raise self.error(
-                row, f"the {column} {cells[row]!r} is not a number like the others. Correct it"
+                row, f"the {column} {cell!r} is not a number like the others. Correct it"
             )
-        if len(fits) == 2:
-            for row, (point, comma) in enumerate(zip(*readings.values(), strict=True)):
-                # Only a file with semicolons is likely to group thousands with points.
-                if point != comma and (
-                    "," in cells[row] or ("." in cells[row] and self.delimiter == ";")
-                ):
-                    raise self.error(
-                        row,
-                        f"the {column} {cells[row]!r} could be {point:g} or {comma:g}. Save the "
-                        "file with commas between cells and no thousands separators",
-                    )
-        return np.array(readings[fits[0]], float)
+        if np.isinf(point).any() or np.isinf(comma).any():
+            return values
+        for row, cell in enumerate(self._each(column)):
+            if point[row] != comma[row] and any(mark in cell for mark in marks):
+                raise self.error(
+                    row,
+                    f"the {column} {cell!r} could be {point[row]:g} or {comma[row]:g}. Save the "
+                    "file with commas between cells and no thousands separators",
+                )
+        return point
+
+    def cell(self, row: int, column: str) -> str:
+        block, place = divmod(row, _ROWS_IN_A_BLOCK)
+        return self._column(column)[block].split(_JOINT)[place]
 
     def error(self, row: int, problem: str) -> ConfigError:
         return ConfigError(f"{self.path}, line {self.lines[row]}: {problem}.")
 
-    def _find_header(self, text: str) -> tuple[str, list[str], Iterator[tuple[int, list[str]]]]:
-        lines = text.split("\n")
-        for start, line in enumerate(lines[:100]):
+    def _column(self, name: str) -> list[str]:
+        if self._header.count(name) != 1:
+            raise ConfigError(
+                f"{self.path} needs exactly one column named {name!r}; the long form has "
+                f"{', '.join(LONG_FORM)}."
+            )
+        return [block[self._header.index(name)] for block in self._blocks]
+
+    def _each(self, column: str) -> Iterator[str]:
+        return itertools.chain.from_iterable(block.split(_JOINT) for block in self._column(column))
+
+    def _even(self, rows: Iterable[tuple[int, list[str]]]) -> Iterator[list[str]]:
+        """As wide as the header."""
+        header, width = self._header, len(self._header)
+        first = self.titles[header[0]].lower()
+        for line, row in rows:
+            if row[0].lower() == first and _column_names(row) == header:
+                continue  # as in files joined end to end
+            if len(row) != width and any(row[width:]):
+                raise ConfigError(
+                    f"{self.path}, line {line}, has more cells than the header. Put quotes around "
+                    f"any value that holds {self.delimiter!r}."
+                )
+            self.lines.append(line)
+            yield row if len(row) == width else (row + [""] * width)[:width]
+
+    def _find_header(self, lines: Iterator[str], keys: list[str]) -> tuple[int, str, list[str]]:
+        """Its line's number, its delimiter and its cells."""
+        missing = keys
+        for number, line in enumerate(itertools.islice(lines, 100), 1):
             for delimiter in ",;\t|":
-                _, cells = next(rows_of(line, delimiter, self.path), (0, []))
-                header = _column_names(cells)
-                if self._keys <= set(header):
-                    below = "\n" * (start + 1) + "\n".join(lines[start + 1 :])
-                    return delimiter, header, rows_of(below, delimiter, self.path)
-        raise UnknownLayout(f"{self.path} has no header with the columns {', '.join(LONG_FORM)}.")
+                _, cells = next(rows_of([line], delimiter, self.path, number - 1), (0, []))
+                names = _column_names(cells)
+                missing = min(missing, [key for key in keys if key not in names], key=len)
+                if not missing:
+                    return number, delimiter, cells
+        lack = f" The nearest lacks {', '.join(missing)}." if missing != keys else ""
+        raise UnknownLayout(f"{self.path} has no header with the columns {', '.join(keys)}.{lack}")
+
+
+def _lines(text: str | Iterable[str]) -> Iterator[str]:
+    return io.StringIO(text, newline=None) if isinstance(text, str) else iter(text)
 
 
 def _column_names(cells: list[str]) -> list[str]:
     return [cell.lower().replace(" ", "_").replace("-", "_") for cell in cells]
 
 
-def _number(cell: str, mark: str) -> float | None:
+def _numbers(blocks: list[str], mark: str) -> np.ndarray:
+    """Under that decimal mark. A cell that is no number gives infinity."""
+
+    def read(block: str) -> np.ndarray:
+        if _PLAIN[mark].fullmatch(block):
+            with contextlib.suppress(ValueError):
+                return np.array([float(x or "nan") for x in block.replace(",", ".").split(_JOINT)])
+        return np.array([_number(cell, mark) for cell in block.split(_JOINT)])
+
+    return np.concatenate([np.empty(0), *map(read, blocks)])
+
+
+def _number(cell: str, mark: str) -> float:
+    cell = re.sub(r"[\s']", "", cell.lower().replace("−", "-"))
     if cell in _MISSING:
         return math.nan
     if not (_NUMBER[mark].fullmatch(cell) and re.match(r"[^e]*\d", cell)):
-        return None
+        return math.inf
     return float(cell.replace("," if mark == "." else ".", "").replace(",", "."))

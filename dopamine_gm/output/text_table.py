@@ -1,6 +1,7 @@
 """Tables for the console."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 
 def render(rows: Sequence[Sequence[object]]) -> str:
@@ -13,3 +14,10 @@ def render(rows: Sequence[Sequence[object]]) -> str:
 def number(value: float, decimals: int = 2) -> str:
     """With three digits instead where the units are so small that `decimals` would show few."""
     return f"{value:.3g}" if 0 < abs(value) < 10 ** (1 - decimals) else f"{value:,.{decimals}f}"
+
+
+def column_format(values: Sequence[float | None]) -> Callable[[float | None], str]:
+    """Shows numbers with the same decimals: enough for three digits of the largest of `values`."""
+    largest = max((abs(value) for value in values if value), default=1)
+    decimals = 1 if largest >= 100 else max(3, 2 - math.floor(math.log10(largest)))
+    return lambda value: "-" if value is None else f"{value:z,.{decimals}f}"

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 RESAMPLES = 2000
+_NUMBERS_AT_ONCE = 5_000_000
 
 
 class Estimate(NamedTuple):
@@ -19,6 +20,10 @@ class Estimate(NamedTuple):
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+    @classmethod
+    def alone(cls, value: np.ndarray) -> "Estimate":
+        return cls(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
 
 
 def iqm(*games: np.ndarray) -> np.ndarray:
@@ -38,20 +43,36 @@ def mean(*games: np.ndarray) -> np.ndarray:
     return np.mean([runs.mean(-1) for runs in games], 0)
 
 
+STATISTICS = {"iqm": iqm, "median": median, "mean": mean}
+
+
+def improvement(*games: np.ndarray) -> np.ndarray:
+    """The chance that a run of one method beats one of another on a game; ties count half.
+
+    It takes the first method's games and then the second's. Ranks spare it from listing all pairs
+    (Mann and Whitney 1947).
+    """
+    chances = []
+    for x, y in zip(games[: len(games) // 2], games[len(games) // 2 :], strict=True):
+        count, ranks = x.shape[-1], stats.rankdata(np.concatenate([x, y], -1), axis=-1)
+        chances.append((ranks[..., :count].mean(-1) - (count + 1) / 2) / y.shape[-1])
+    return np.mean(chances, 0)
+
+
 def estimate(
     statistic: Callable[..., np.ndarray], games: Sequence[np.ndarray], resamples: int = RESAMPLES
 ) -> Estimate:
     """Resamples each game's runs on their own. The same scores give the same interval."""
     value = statistic(*games)
     if min(runs.shape[-1] for runs in games) < 2:
-        return Estimate(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
+        return Estimate.alone(value)
     # In order of score, so that the order in which runs were read does not matter.
     ordered = [runs[..., np.lexsort(np.atleast_2d(runs))] for runs in games]
     interval = stats.bootstrap(
         ordered,
         lambda *samples, axis: statistic(*samples),
         n_resamples=resamples,
-        batch=250,
+        batch=np.clip(_NUMBERS_AT_ONCE // sum(runs.size for runs in games), 1, 250),
         vectorized=True,
         axis=-1,
         method="percentile",
@@ -68,11 +89,4 @@ def profile(games: Sequence[np.ndarray], thresholds: np.ndarray) -> Estimate:
 def probability_of_improvement(
     first: Sequence[np.ndarray], second: Sequence[np.ndarray]
 ) -> Estimate:
-    """The chance that a run of the first beats one of the second on a game; ties count half."""
-
-    def chance(*games: np.ndarray) -> np.ndarray:
-        pairs = zip(games[: len(first)], games[len(first) :], strict=True)
-        wins = [np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) for x, y in pairs]
-        return (1 + np.mean(wins, 0)) / 2
-
-    return estimate(chance, [*first, *second])
+    return estimate(improvement, [*first, *second])

@@ -1,10 +1,16 @@
 """One run's learning curve, whatever it was read from."""
 
 import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dopamine_gm.errors import ConfigError
+from dopamine_gm.runs.manifest import describe_axes
+
+MAX_RUNS = 200_000  # in one file
 # What must agree for a fair comparison, and its title in a report.
 PROTOCOL = {
     "returns": "Returns",
@@ -47,9 +53,17 @@ class Run:
     steps_per_second: float | None = None
     head_size: int | None = None
     learned: bool = True  # false while it is still in its warm-up
+    has_curve: bool = True  # false where the source gives only a final score
+    # Its values on a sweep's axes, as gin text. They are in `method` too.
+    axes: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.keep(np.isfinite(self.scores))
+
+    @property
+    def family(self) -> str:
+        """Its method, whatever the values of the axes."""
+        return self.method.replace(describe_axes(self.axes), "")
 
     def keep(self, mask: np.ndarray) -> None:
         self.iterations, self.scores = self.iterations[mask], self.scores[mask]
@@ -61,6 +75,18 @@ class Run:
         window = min(window, len(self.scores))
         sums = np.convolve(self.scores, np.ones(window))[: len(self.scores)]
         return sums / np.minimum(np.arange(1, len(sums) + 1), window)
+
+
+def check_count(path: Path, runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise ConfigError(
+            f"{path} holds {runs:,} runs, and the limit is {MAX_RUNS:,}. A run is one seed's "
+            "training: leave some out."
+        )
+
+
+def axes_of(runs: Iterable[Run]) -> list[str]:
+    return list(dict.fromkeys(name for run in runs for name in run.axes))
 
 
 def atari_run(

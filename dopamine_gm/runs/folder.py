@@ -16,6 +16,10 @@ SCORE_COLUMNS = (
     *("iteration", "steps", "frames", "train_return", "eval_return"),
     *("steps_per_second", "seconds"),
 )
+_RUN_FACTS = (
+    *("method", "suite", "game", "seed", "protocol"),
+    *("num_iterations", "head_size", "settings_digest"),
+)
 
 
 def check_version(stored: dict[str, Any], path: Path, known: int = FORMAT_VERSION) -> None:
@@ -62,10 +66,14 @@ class RunFolder:
         try:
             info = json.loads(self.info.read_bytes())
             check_version(info, self.info)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError):
             raise RunError(
-                f"{self.info} is damaged ({error}). Running the train command again rewrites it."
+                f"{self.info} is damaged. Running the train command again rewrites it."
             ) from None
+        if missing := [name for name in _RUN_FACTS if name not in info]:
+            raise RunError(
+                f"{self.info} lacks {missing[0]!r}. Running the train command again rewrites it."
+            )
         return info
 
     def read_scores(self) -> list[dict[str, str]]:

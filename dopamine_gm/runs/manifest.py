@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dopamine_gm.errors import RunError
@@ -11,7 +11,7 @@ from dopamine_gm.output import files
 from dopamine_gm.runs.folder import check_version
 
 MANIFEST = "sweep.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # A sweep without axes stays at 1.
 PLUGIN_FILE = "gin_configs/plugin.gin"
 
 
@@ -22,9 +22,15 @@ class Cell:
     seed: int
     folder: str  # within the sweep's
     gin_files: list[str]
-    gin_bindings: list[str]  # the method's and the sweep's
+    gin_bindings: list[str]  # the sweep's, the method's and the axes'
     num_iterations: int = 0
     slurm_job: str | None = None
+    axes: dict[str, str] = dataclasses.field(default_factory=dict)  # each value is gin text
+
+    @property
+    def label(self) -> str:
+        """The same for cells that differ only in game and seed."""
+        return self.method + describe_axes(self.axes)
 
     @property
     def own_bindings(self) -> list[str]:
@@ -41,6 +47,13 @@ class Cell:
         ]
 
 
+def describe_axes(axes: Mapping[str, str]) -> str:
+    """Such as ' [num_components=5, learning_rate=0.001]', or nothing."""
+    short = [name.rpartition(".")[2] for name in axes]
+    names = short if len(set(short)) == len(short) else axes
+    return f" [{', '.join(map('{}={}'.format, names, axes.values()))}]" if axes else ""
+
+
 def read_manifest(base_dir: Path) -> list[Cell]:
     path = base_dir / MANIFEST
     if not path.exists():
@@ -49,8 +62,10 @@ def read_manifest(base_dir: Path) -> list[Cell]:
         manifest = json.loads(path.read_bytes())
         check_version(manifest, path, FORMAT_VERSION)
         return [Cell(**cell) for cell in manifest["cells"]]
-    except (ValueError, KeyError, TypeError) as error:
-        raise RunError(f"{path} is damaged ({error}). Delete it and run the sweep again.") from None
+    except (ValueError, KeyError, TypeError):
+        raise RunError(
+            f"{path} is damaged, and no longer lists the cells. Delete it and run the sweep again."
+        ) from None
 
 
 def write_manifest(base_dir: Path, cells: Sequence[Cell]) -> None:
@@ -59,5 +74,7 @@ def write_manifest(base_dir: Path, cells: Sequence[Cell]) -> None:
     for earlier in read_manifest(base_dir):
         if earlier.slurm_job or (base_dir / earlier.folder).exists():
             listed.setdefault(earlier.folder, earlier)
-    manifest = {"format_version": FORMAT_VERSION, "cells": list(map(vars, listed.values()))}
+    stored = [{k: v for k, v in vars(cell).items() if k != "axes" or v} for cell in listed.values()]
+    version = FORMAT_VERSION if any("axes" in cell for cell in stored) else 1
+    manifest = {"format_version": version, "cells": stored}
     files.write_text(base_dir / MANIFEST, json.dumps(manifest, indent=1) + "\n")

@@ -1,9 +1,11 @@
 """Finds the runs in a report's sources, and decides which of them are seeds of one method."""
 
 import collections
+import contextlib
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -11,12 +13,13 @@ from dopamine_gm import games
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.output import files, tables
 from dopamine_gm.reports import atari_scores
-from dopamine_gm.reports.readers import folders, long_form, published
+from dopamine_gm.reports.readers import folders, long_form, monitor, published
 from dopamine_gm.reports.results import Run
 from dopamine_gm.runs import manifest
 from dopamine_gm.runs.folder import RunFolder
 
 MAX_FILE_BYTES = 500_000_000
+_MOST_NAMED = 5
 REPORT_MARKS = {
     "report.html": b"<title>Comparison of methods</title>",
     "summary.csv": b"method,iqm,iqm_low",
@@ -67,9 +70,15 @@ def _split(source: str) -> tuple[str, Path]:
 class _Finder:
     def __init__(self, root: Path, returns: str, notes: list[str], seen: set[Path]) -> None:
         self._root, self._returns, self._notes, self._seen = root, returns, notes, seen
+        self._left_out: list[str] = []
 
     def runs(self) -> Iterator[Run]:
         found = list(self._visit(self._root))
+        self._notes += [f"Left out: {reason}" for reason in self._left_out[:_MOST_NAMED]]
+        if (others := len(self._left_out) - _MOST_NAMED) > 0:
+            self._notes.append(
+                f"Left out: {others:,} more files in {self._root} that are not results."
+            )
         # A report's curves repeat its sources, and so count only in a folder that has no others.
         if not found and (self._root / "report.html").exists() and _written_by_report(self._root):
             return self._visit(self._root / "curves.csv")
@@ -89,8 +98,11 @@ class _Finder:
         elif log := folders.newest_stock_log(path):
             yield folders.read_stock_run(_within_limit(log), self._root, self._returns)
         else:
-            skipped = _written_by_report(path)
-            for child in sorted(path.glob("[!.]*")):
+            skipped, children = _written_by_report(path), sorted(path.glob("[!.]*"))
+            monitors = [c for c in children if monitor.is_one(c) and c.resolve() not in self._seen]
+            self._seen.update(each.resolve() for each in monitors)
+            yield from self._monitors(monitors)
+            for child in children:
                 if child.is_dir():
                     yield from self._visit(child)
                 elif (
@@ -105,7 +117,7 @@ class _Finder:
             if (path / cell.folder).is_dir() and RunFolder(path / cell.folder).read_scores():
                 started += 1
                 for run in self._visit(path / cell.folder):
-                    run.method = cell.method
+                    run.method, run.axes = cell.label, cell.axes
                     yield run
         if started < len(cells):
             self._notes.append(
@@ -117,21 +129,38 @@ class _Finder:
             try:
                 yield from self._visit(path)
             except tables.UnknownLayout as error:
-                self._notes.append(f"Left out: {error}")
+                self._left_out.append(str(error))
 
     def _file(self, path: Path) -> list[Run]:
-        try:
-            text = _within_limit(path).read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise ConfigError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-        if path.suffix.lower() == ".json":
-            return published.read_dopamine(path, text)
-        if published.MMDRL_FILE.fullmatch(path.name):
-            return published.read_mmdrl(path, text)
-        table = tables.Table(path, text)
-        if table.has("iteration", "seed") or "[" not in text:
-            return long_form.read(table, self._returns, self._notes)
-        return published.read_multiquadric(table)
+        if monitor.is_one(path):
+            return self._monitors([path])
+        with _opened(path) as file:
+            if path.suffix.lower() == ".json":
+                return published.read_json(path, file.read())
+            if published.MMDRL_FILE.fullmatch(path.name):
+                return published.read_mmdrl(path, file.read())
+            table = tables.Table(path, file, long_form.KEYS)
+        if table.lines and not table.has("iteration") and "[" in table.cell(0, "score"):
+            return published.read_multiquadric(table)
+        return long_form.read(table, self._returns, self._notes)
+
+    def _monitors(self, paths: list[Path]) -> list[Run]:
+        logs = []
+        for path in paths:
+            with _opened(path) as file:
+                logs.append(monitor.read(path, file))
+        return monitor.runs(logs, self._root)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    try:
+        with _within_limit(path).open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _within_limit(path: Path) -> Path:
@@ -188,7 +217,8 @@ def _unify_spellings(runs: list[Run]) -> None:
     spellings: dict[tuple[str, str], str] = {}
     for run in runs:
         method, game = (
-            "".join(c if c.isprintable() else " " for c in name) for name in (run.method, run.game)
+            name if name.isprintable() else "".join(c if c.isprintable() else " " for c in name)
+            for name in (run.method, run.game)
         )
         run.method = spellings.setdefault(("method", method.casefold()), method)
         # Versions of a task are different games.

@@ -78,16 +78,14 @@ def read_stock_run(log: Path, root: Path, returns: str) -> Run:
         ]
     # A damaged pickle can raise nearly any error.
     except Exception as error:
+        cause = f": {error}" if isinstance(error, _NotNumbers) else ""
         raise ConfigError(
-            f"{log} is not a whole Dopamine log of plain numbers ({error}). If the run was killed "
+            f"{log} is not a whole Dopamine log of plain numbers{cause}. If the run was killed "
             "while writing it, move it away, and the log before it will be read."
         ) from None
 
     folder = log.parent.parent.resolve()
-    top = min(root.resolve(), folder, key=lambda path: len(path.parts))
-    game = next(filter(None, (_game_in(part)[0] for part in reversed(folder.parts[-3:]))), None)
-    words = [word for part in folder.relative_to(top.parent).parts for word in _game_in(part)[1]]
-    method = " ".join(word for word in words if not re.fullmatch(r"(seed|run)?\d*", word))
+    method, game = names_in(folder, root)
     return Run(
         method or "Dopamine",
         game or UNKNOWN_GAME,
@@ -101,6 +99,17 @@ def read_stock_run(log: Path, root: Path, returns: str) -> Run:
     )
 
 
+def names_in(folder: Path, root: Path) -> tuple[str, str | None]:
+    """What the names from the source `root` down to a run's folder say of its method and game."""
+    top = min(root.resolve(), folder, key=lambda path: len(path.parts))
+    below = (
+        folder.relative_to(top.parent).parts if folder.is_relative_to(top.parent) else [folder.name]
+    )
+    game = next(filter(None, (_game_in(part)[0] for part in reversed(folder.parts[-3:]))), None)
+    words = [word for part in below for word in _game_in(part)[1]]
+    return " ".join(word for word in words if not re.fullmatch(r"(seed|run)?\d*", word)), game
+
+
 def _game_in(name: str) -> tuple[str | None, list[str]]:
     """The Atari game among a name's words, and the words left."""
     words = re.split(r"[\s_-]+", name)
@@ -110,12 +119,16 @@ def _game_in(name: str) -> tuple[str | None, list[str]]:
     return None, words
 
 
+class _NotNumbers(Exception):
+    """Says what else a log holds."""
+
+
 class _NumberType:
     """Stands in for `numpy.dtype`, so that a log's bytes never reach NumPy's own unpickling."""
 
     def __init__(self, code: str, *_: object) -> None:
         if not re.fullmatch(r"[fiub][1248]", code):
-            raise pickle.UnpicklingError(f"it holds values of type {code!r}")
+            raise _NotNumbers(f"it holds values of type {code!r}")
         self.code = code
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -136,4 +149,4 @@ class _NumbersOnly(pickle.Unpickler):
                 return _scalar
             case "_codecs", "encode":
                 return lambda text, _: text.encode("latin1")
-        raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+        raise _NotNumbers(f"it asks to run {module}.{name}")

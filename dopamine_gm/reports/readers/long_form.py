@@ -1,81 +1,161 @@
-"""The long form, with one score a row: what a report writes, and what anyone can type."""
+"""Tables with one score a row: what a report writes, and what anyone can type."""
 
 import collections
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from dopamine_gm.output.tables import LONG_FORM, Table
-from dopamine_gm.reports.results import PROTOCOL, Run
+from dopamine_gm.output.tables import LONG_FORM, Table, UnknownLayout
+from dopamine_gm.reports.results import PROTOCOL, Run, axes_of, check_count
 
+KEYS = ("game", "score")
 _KINDS = {"train": "train", "training": "train", "eval": "eval", "evaluation": "eval"}
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 def read(table: Table, returns: str, notes: list[str]) -> list[Run]:
     """Of a run with both 'train' and 'eval' returns, takes `returns`."""
-    names = list(zip(*map(table.texts, LONG_FORM[:3]), strict=True))
-    columns = {
-        name: table.numbers(name)
-        for name in ("iteration", "frames")
-        if name == "iteration" or table.has(name)
-    }
-    for name, values in columns.items():
-        if np.isnan(values).any():
-            raise table.error(int(np.isnan(values).argmax()), f"the {name} is empty. Fill it in")
-    iterations, scores = columns["iteration"], table.numbers("score")
-    if missing := np.isnan(scores).sum():
+    rows = _Rows(table)
+    if missing := np.isnan(rows.scores).sum():
         notes.append(f"{table.path} has {missing} rows without a score, which are left out.")
-    stated = {name: table.cells(name) for name in PROTOCOL if table.has(name)}
-    kinds = [_KINDS.get(cell.lower(), "") for cell in stated.pop("returns", [""] * len(names))]
-
-    counts = iterations + (0 in iterations)
     runs = []
-    for seed, by_kind in _group(table, names, kinds, iterations):
+    for by_kind in rows.groups():
         if len(by_kind) > 1 and "" in by_kind:
             raise table.error(
-                min(by_kind[""].values()), "write train or eval under returns, as its run does"
+                by_kind[""].min(), "write train or eval under returns, as its run does"
             )
         kind = returns if returns in by_kind else next(iter(by_kind))
-        order = [row for _, row in sorted(by_kind[kind].items())]
-        first = min(order)
-        method, game, _ = names[first]
-        frames = columns["frames"][order] if "frames" in columns else None
-        cells = {"returns": kind} | {name: column[first] for name, column in stated.items()}
-        protocol = {name: _FLAGS.get(cell.lower(), cell) for name, cell in cells.items() if cell}
-        runs.append(Run(method, game, seed, counts[order], frames, scores[order], protocol, "csv"))
+        runs.append(rows.run(by_kind[kind], kind))
     return runs
 
 
-def _group(
-    table: Table, names: Sequence[tuple[str, ...]], kinds: Sequence[str], iterations: np.ndarray
-) -> list[tuple[str, dict[str, dict[float, int]]]]:
-    """For each run, its seed and its rows by kind of return and by iteration."""
-    by_run: dict[tuple[str, ...], dict[str, dict[float, int]]] = collections.defaultdict(dict)
-    for row, (method, game, seed) in enumerate(names):
-        by_kind = by_run[method.casefold(), game.casefold(), re.sub(r"[.,]0+$", "", seed)]
-        earlier = by_kind.setdefault(kinds[row], {}).setdefault(iterations[row], row)
-        if earlier != row:
+class _Rows:
+    """A table's columns as arrays. Without `iteration` or `frames`, each row is a final score."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        known = (*LONG_FORM, "frames", *PROTOCOL)
+        others = [name for name in table.columns if name not in known]
+        self._clock = next(filter(table.has, ("iteration", "frames")), None)
+        for name in ("method", "seed"):
+            # Another column may well be this one under another name.
+            if not table.has(name) and (others or (name == "seed" and self._clock)):
+                raise UnknownLayout(f"{table.path} needs exactly one column named {name!r}.")
+        named = filter(table.has, ("method", "game", "seed", *PROTOCOL))
+        self._texts = {name: table.coded(name, name in PROTOCOL) for name in named}
+        methods = self._texts["method"][1] if table.has("method") else []
+        # A sweep's axes show in its methods' names too.
+        self._axes = [
+            name
+            for name in table.columns
+            if any(f"{table.titles[name].rpartition('.')[2]}=" in method for method in methods)
+        ]
+        self._texts |= {name: table.coded(name, True) for name in self._axes}
+        self.scores = table.numbers("score")
+        self._frames = table.numbers("frames") if table.has("frames") else None
+        self._times = (
+            table.numbers(self._clock) if self._clock else np.full_like(self.scores, np.nan)
+        )
+        self._starts_at_0 = 0 in self._times
+
+    def groups(self) -> Iterator[dict[str, np.ndarray]]:
+        """For each run, its rows in order of time, by kind of return."""
+        table = self._table
+        seeds = self._classes("seed", lambda seed: re.sub(r"[.,]0+$", "", seed))
+        keys = [
+            self._classes("method", str.casefold),
+            self._classes("game", str.casefold),
+            seeds if table.has("seed") else np.arange(len(seeds)),
+            self._classes("returns", _kind),
+        ]
+        order = np.lexsort([self._times, *keys[::-1]])
+        starts = np.flatnonzero(np.any([np.diff(key[order], prepend=-1) != 0 for key in keys], 0))
+        check_count(table.path, len(starts))
+        by_run = itertools.groupby(
+            np.split(order, starts)[1:], lambda rows: [key[rows[0]] for key in keys[:3]]
+        )
+        runs = [sorted(group, key=np.min) for _, group in by_run]
+        for group in sorted(runs, key=lambda group: group[0].min()):
+            yield {_kind(self._text("returns", rows[0])): rows for rows in group}
+
+    def run(self, rows: np.ndarray, kind: str) -> Run:
+        first, has_curve = rows.min(), self._has_curve(rows)
+        method = self._text("method", first) or self._table.path.stem
+        seed = (
+            re.sub(r"[.,]0+$", "", self._text("seed", first)) or f"{self._table.path.stem} {first}"
+        )
+        is_counted = has_curve and self._clock == "iteration"
+        iterations = (
+            self._times[rows] + self._starts_at_0 if is_counted else np.arange(len(rows)) + 1
+        )
+        frames = self._frames[rows] if has_curve and self._frames is not None else None
+        cells = {name: self._text(name, first) for name in PROTOCOL} | {"returns": kind}
+        protocol = {name: _FLAGS.get(cell.lower(), cell) for name, cell in cells.items() if cell}
+        axes = {self._table.titles[name]: self._text(name, first) for name in self._axes}
+        return Run(
+            *(method, self._text("game", first), seed, iterations, frames, self.scores[rows]),
+            *(protocol, "csv"),
+            has_curve=has_curve,
+            axes={k: v for k, v in axes.items() if v and f"{k.rpartition('.')[2]}={v}" in method},
+        )
+
+    def _has_curve(self, rows: np.ndarray) -> bool:
+        """False for a lone row without a time. Refuses rows that cannot be put in order."""
+        table, times = self._table, self._times[rows]
+        if len(rows) == 1 and np.isnan(times[0]):
+            return False
+        for name, values in ((self._clock, self._times), ("frames", self._frames)):
+            if name and values is not None and np.isnan(values[rows]).any():
+                raise table.error(
+                    rows[np.isnan(values[rows])][0], f"the {name} is empty. Fill it in"
+                )
+        if len(repeats := np.flatnonzero(~(np.diff(times) > 0))):
+            earlier, row = rows[repeats[0] : repeats[0] + 2]
+            what = (
+                f"method, game, seed and {self._clock}" if self._clock else "method, game and seed"
+            )
+            remedy = "" if self._clock else ", or add a column named iteration"
             raise table.error(
                 row,
-                f"it repeats the method, game, seed and iteration of line {table.lines[earlier]}. "
-                "Give each run its own seed",
+                f"it repeats the {what} of line {table.lines[earlier]}. Give each run its own "
+                f"seed{remedy}",
             )
-    return [(seed, by_kind) for (*_, seed), by_kind in by_run.items()]
+        return True
+
+    def _text(self, column: str, row: int) -> str:
+        if column not in self._texts:
+            return ""
+        codes, texts = self._texts[column]
+        return texts[codes[row]]
+
+    def _classes(self, column: str, meaning: Callable[[str], str]) -> np.ndarray:
+        """For each row, a number that it shares with those whose text means the same."""
+        if column not in self._texts:
+            return np.zeros(len(self.scores), np.int32)
+        codes, texts = self._texts[column]
+        first: dict[str, int] = {}
+        classes = [first.setdefault(meaning(text), code) for code, text in enumerate(texts)]
+        return np.array(classes, np.int32)[codes]
+
+
+def _kind(cell: str) -> str:
+    return _KINDS.get(cell.lower(), "")
 
 
 def rows(runs: Sequence[Run]) -> Iterator[list[Any]]:
-    """A header, then the unsmoothed scores, with frames if every run has them."""
-    with_frames = all(run.frames is not None for run in runs)
+    """A header, then the unsmoothed scores, with frames if every curve has them."""
+    with_frames = all(run.frames is not None for run in runs if run.has_curve)
     stated = [name for name in PROTOCOL if any(name in run.protocol for run in runs)]
+    stated += [name for name in axes_of(runs) if name not in (*stated, *LONG_FORM, "frames")]
     yield [*LONG_FORM, *["frames"] * with_frames, *stated]
     uses = collections.Counter((run.method, run.game, run.seed) for run in runs)
     for number, run in enumerate(runs):
         seed = run.seed if uses[run.method, run.game, run.seed] == 1 else f"{run.seed} #{number}"
-        protocol = [run.protocol.get(name) for name in stated]
+        facts = list(map((run.protocol | run.axes).get, stated))
         for i, score in enumerate(run.scores.tolist()):
-            frames = [] if run.frames is None or not with_frames else [int(run.frames[i])]
-            iteration = f"{run.iterations[i]:.10g}"
-            yield [run.method, run.game, seed, iteration, score, *frames, *protocol]
+            frames = [None if run.frames is None else int(run.frames[i])] * with_frames
+            iteration = f"{run.iterations[i]:.10g}" if run.has_curve else None
+            yield [run.method, run.game, seed, iteration, score, *frames, *facts]

@@ -1,14 +1,17 @@
-"""The three layouts in which other authors published Atari results (docs/reports.md)."""
+"""The layouts in which other authors published results (docs/reports.md)."""
 
 import collections
 import json
 import re
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.output import tables
 from dopamine_gm.reports import atari_scores
-from dopamine_gm.reports.results import Run, atari_run
+from dopamine_gm.reports.results import Run, atari_run, check_count
 
 MMDRL_FILE = re.compile(r"(.+)_(train|eval)_episode_return\.csv", re.IGNORECASE)
 _MMDRL_METHODS = {"mmdqn": "MMDQN (RBF)", "qr": "QR-DQN"}
@@ -17,9 +20,9 @@ _DOPAMINE_PROTOCOL = {"returns": "train", "sticky_actions": True, "max_noops": 0
 
 
 def is_wanted(path: Path, returns: str) -> bool:
-    """In a folder, false for mmdrl's reference scores and for the twin of the file asked for."""
+    """In a folder, false for Dopamine's charts, and mmdrl's reference scores and unasked twins."""
     if not (match := MMDRL_FILE.fullmatch(path.name)):
-        return True
+        return not path.name.lower().endswith(".vg.json")
     twin = path.with_name(f"{match[1]}_{returns}_episode_return.csv")
     return match[1] not in ("human", "rand") and (twin == path or not twin.exists())
 
@@ -80,7 +83,49 @@ def read_multiquadric(table: tables.Table) -> list[Run]:
     return runs
 
 
-def read_dopamine(path: Path, text: str) -> list[Run]:
+def read_json(path: Path, text: str) -> list[Run]:
+    """Dopamine's records, or final scores by game."""
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        place = (
+            f": it goes wrong at line {error.lineno}"
+            if isinstance(error, json.JSONDecodeError)
+            else ""
+        )
+        raise tables.UnknownLayout(f"{path} is not whole JSON{place}. Save it again.") from None
+    return _of_records(path, content) if isinstance(content, list) else _by_game(path, content)
+
+
+read_dopamine = read_json
+
+
+def _by_game(path: Path, content: Any) -> list[Run]:
+    """{game: [each run's final score]}, as shared for rliable, or one of those for each method."""
+    if not (isinstance(content, dict) and content):
+        raise tables.UnknownLayout(f'{path} holds no scores. Write them as {{"Pong": [18, 19.5]}}.')
+    is_nested = all(isinstance(each, dict) for each in content.values())
+    finals = []
+    for method, by_game in (content if is_nested else {path.stem: content}).items():
+        for game, scores in by_game.items():
+            if not (isinstance(scores, list) and all(map(_is_score, scores))):
+                raise tables.UnknownLayout(
+                    f"{path} has no list of final scores under {game!r}. Give one number for each "
+                    'run, as in {"Pong": [18, 19.5]}.'
+                )
+            finals += [(method, game, f"{path.stem} {i}", x) for i, x in enumerate(scores)]
+    check_count(path, len(finals))
+    return [
+        Run(*names, np.ones(1), None, np.array([score], float), variant="JSON", has_curve=False)
+        for *names, score in finals
+    ]
+
+
+def _is_score(value: Any) -> bool:
+    return value is None or type(value) is float or (type(value) is int and abs(value) < 1e300)
+
+
+def _of_records(path: Path, records: list[Any]) -> list[Run]:
     """Dopamine's baselines: records of Agent, Iteration and Value, in a file named for the game.
 
     Runs come one after another or interleaved; either way, an iteration's n-th record is run n's.
@@ -88,14 +133,20 @@ def read_dopamine(path: Path, text: str) -> list[Run]:
     values: dict[str, dict[int, list[float]]] = collections.defaultdict(
         lambda: collections.defaultdict(list)
     )
-    try:
-        for record in json.loads(text):
+    for number, record in enumerate(records, 1):
+        where = f"{path}, record {number},"
+        for key in ("Agent", "Iteration", "Value"):
+            if not (isinstance(record, dict) and key in record):
+                raise tables.UnknownLayout(
+                    f"{where} has no {key}. Dopamine's records have Agent, Iteration and Value."
+                )
+        try:
             value = float("nan" if record["Value"] is None else record["Value"])
             values[str(record["Agent"])][int(record["Iteration"])].append(value)
-    except (ValueError, KeyError, TypeError) as error:
-        raise tables.UnknownLayout(
-            f"{path} is not a JSON list of records with Agent, Iteration and Value ({error!r})."
-        ) from None
+        except (ValueError, TypeError, OverflowError):
+            raise tables.UnknownLayout(
+                f"{where} needs numbers as its Iteration and Value."
+            ) from None
 
     # 'asterix_CNN' is a second set of runs on Asterix.
     game, _, suffix = path.stem.rpartition("_")
