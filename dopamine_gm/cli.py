@@ -51,6 +51,8 @@ def _sweep(options: argparse.Namespace) -> int:
         on_slurm=options.slurm,
         wait=options.wait,
         dry_run=options.dry_run,
+        smoke=options.smoke,
+        drop_replays=options.drop_replays,
     )
 
 
@@ -203,7 +205,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--jobs", type=int, default=1, help="cells at once on this machine (default: 1)")
     add("--slurm", action="store_true", help="submit job arrays, as the Slurm.* bindings say")
     add("--wait", action="store_true", help="with --slurm, stay until the jobs have ended")
-    add("--dry-run", action="store_true", help="check the cells and list their commands")
+    add("--dry-run", action="store_true", help="check and list the cells, and estimate their cost")
+    add("--smoke", action="store_true", help="run a shrunken copy, in BASE_DIR/.smoke")
+    add(
+        "--drop-replays",
+        action="store_true",
+        help="save disk: finished cells keep only their weights, and cannot be extended",
+    )
 
     add = command(_status, "show each cell's state, progress, score and time left")
     add("folder", type=_path, help="a sweep's or a run's")

@@ -132,9 +132,10 @@ def test_the_example_of_optional_parts(tmp_path):
 
 
 def test_the_sweep_example(tmp_path):
-    loading.parse([], examples("docs/sweeps.md", "gin"))
+    loading.parse([], examples("docs/sweeps.md", "gin")[:1])
     answer = preflight._inspect(grid.Sweep().cells(), tmp_path, 1)
-    assert answer == {"num_iterations": {"QR-DQN": 10, "GM-DQN (MW2)": 10}}
+    lengths = {name: needs["num_iterations"] for name, needs in answer["needs"].items()}
+    assert (lengths, answer["warnings"]) == ({"QR-DQN": 10, "GM-DQN (MW2)": 10}, [])
 
 
 @pytest.mark.learns

@@ -1,6 +1,7 @@
 """Drops the notices that TensorFlow and Gym print as they are imported, and nothing else."""
 
 import contextlib
+import importlib
 import logging
 import os
 import re
@@ -32,3 +33,11 @@ def dropped() -> Iterator[None]:
     logging.getLogger("tensorflow").addFilter(
         lambda record: "disable_resource_variables" not in record.getMessage()
     )
+
+
+def import_dopamine(*others: str) -> None:
+    # The second quiets gin, which would log its search for the file that imports the plugin.
+    names = ("dopamine.discrete_domains.run_experiment", "dopamine_gm.config.loading", *others)
+    with dropped():
+        for name in names:
+            importlib.import_module(name)

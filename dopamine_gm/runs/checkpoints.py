@@ -6,7 +6,7 @@ A file holds `manifest.json` and each array's bytes as a Zstandard stream (docs/
 import json
 import re
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +21,9 @@ from dopamine_gm.runs.folder import FORMAT_VERSION, RunFolder, check_version
 KEPT = 2
 # The best-evaluating weights are kept in each checkpoint, under this prefix.
 BEST = "best/"
+FOR_ACTING = ("online/", BEST)
+# In the manifest of a checkpoint that has no other arrays.
+ONLY_WEIGHTS = "only_weights"
 _CHUNK = 1 << 22
 
 
@@ -95,13 +98,37 @@ def write(
         zipfile.ZipFile(file, "w") as archive,
     ):
         archive.writestr("manifest.json", json.dumps(manifest))
-        compressor = zstandard.ZstdCompressor(level=1)
         for name, array in arrays.items():
             with archive.open(f"{name}.zst", "w", force_zip64=True) as member:
-                stream = compressor.compressobj(array.nbytes)
-                for chunk in _chunks(np.ascontiguousarray(array)):
-                    member.write(stream.compress(chunk.data))
-                member.write(stream.flush())
+                member.writelines(packed(array))
+
+
+def packed(array: np.ndarray) -> Iterator[bytes]:
+    stream = zstandard.ZstdCompressor(level=1).compressobj(array.nbytes)
+    for chunk in _chunks(np.ascontiguousarray(array)):
+        yield stream.compress(chunk.data)
+    yield stream.flush()
+
+
+def keep_only_weights(run: RunFolder, iterations: int, warn: Callable[[str], None]) -> None:
+    """Under the run's lock, and if it has that many: drops all that only training needs."""
+    with require_newest(run, warn, FOR_ACTING) as newest:
+        manifest = newest.manifest
+        if manifest["iteration"] + 1 < iterations:
+            raise ConfigError("Its newest whole checkpoint is not its last. Run the sweep again.")
+        if not manifest.get(ONLY_WEIGHTS):
+            arrays = {name: newest.read(name) for name in newest.names(FOR_ACTING)}
+            write(newest.path, manifest["iteration"], manifest | {ONLY_WEIGHTS: True}, arrays)
+    for path in {*listing(run.checkpoints).values(), run.under_way} - {newest.path}:
+        path.unlink(missing_ok=True)
+
+
+def check_extendable(manifest: dict[str, Any], iterations: int, folder: Path) -> None:
+    if manifest.get(ONLY_WEIGHTS) and iterations > (done := manifest["iteration"] + 1):
+        raise ConfigError(
+            f"{folder} cannot go past its {done} iterations, as --drop-replays has dropped its "
+            "replay. Start a new run from its weights, with ResumableRunner.initial_weights."
+        )
 
 
 def prune(folder: Path, newest: int) -> None:

@@ -4,6 +4,7 @@ The check runs in a process of its own, so that the sweep holds neither TensorFl
 """
 
 import collections
+import dataclasses
 import json
 import os
 import subprocess
@@ -16,18 +17,30 @@ from typing import Any
 import gin
 
 from dopamine_gm import errors
-from dopamine_gm.config import loading, mistakes, statements, usage
+from dopamine_gm.config import mistakes, statements, usage
 from dopamine_gm.machine import memory, nvidia
 from dopamine_gm.output import console
-from dopamine_gm.runs import identity, record
+from dopamine_gm.runs import checkpoints, identity, record
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.manifest import Cell
+from dopamine_gm.sweeps import measuring, shrinking
 
 # Python, TensorFlow and the networks, beside the replay.
 _PROCESS_BYTES = 1_200_000_000
 
 
-def check(cells: Sequence[Cell], base_dir: Path, local_jobs: int) -> None:
+@dataclasses.dataclass
+class Needs:
+    """What building a method tells of each of its cells. Sizes are bytes."""
+
+    num_iterations: int
+    device: str
+    memory: int
+    uncompressed: int  # a checkpoint's arrays
+    smoke_bindings: list[str]
+
+
+def check(cells: Sequence[Cell], base_dir: Path, local_jobs: int) -> dict[str, Needs]:
     """Raises ConfigError, or fills in `num_iterations`. `local_jobs` is 0 for another machine."""
     request = {"cells": list(map(vars, cells)), "base_dir": str(base_dir), "local_jobs": local_jobs}
     demand = {nvidia.DEVICE_VARIABLE: "gpu"} if local_jobs and nvidia.given_gpus() else {}
@@ -40,31 +53,27 @@ def check(cells: Sequence[Cell], base_dir: Path, local_jobs: int) -> None:
     )
     if process.returncode:
         raise errors.RunError(f"Could not check the sweep:\n{process.stderr[-2000:]}")
-    answer = json.loads(process.stdout.splitlines()[-1])
+    return _take(json.loads(process.stdout.splitlines()[-1]), cells)
+
+
+def _take(answer: dict[str, Any], cells: Sequence[Cell]) -> dict[str, Needs]:
     if "error" in answer:
         raise errors.ConfigError(f"{answer['error']}\nNothing was started.")
     for warning in answer.get("warnings", ()):
         console.warn(warning)
+    needs = {label: Needs(**each) for label, each in answer["needs"].items()}
     for cell in cells:
-        cell.num_iterations = answer["num_iterations"][cell.method]
+        cell.num_iterations = needs[cell.label].num_iterations
+    return needs
 
 
 class _Method:
     """One method, built once, against which each of its cells is checked."""
 
     def __init__(self, cells: Sequence[Cell], base_dir: Path, here: bool) -> None:
-        from dopamine_gm.plugin import registration
-
         self._base_dir, first = base_dir, cells[0]
-        bindings = first.gin_bindings + first.own_bindings
-        sources = loading.parse(first.gin_files, bindings)
-        if not here:
-            gin.parse_config(loading.on_any_device(gin.config_str()))
-        with mistakes.located(sources):
-            # Building writes nothing, so the folder need not exist.
-            self.runner = registration.create_own_runner(
-                str(base_dir / ".unused"), check_memory=False
-            )
+        sources = statements.Sources(first.gin_files, first.gin_bindings + first.own_bindings)
+        self.runner = measuring.cell_runner(first, here)
         game = gin.get_bindings(type(self.runner.environment)).get("game")
         if (self.runner.seed, game) != (first.seed, first.game):
             raise errors.ConfigError("Its gin files must use the macros %game and %seed.")
@@ -74,6 +83,17 @@ class _Method:
         self.runner.agent.prepare()
         self.other_budgets: set[str] = set()
         self._checked: set[str] = set()
+
+    def needs(self) -> Needs:
+        runner, info = self.runner, self.runner.agent.info
+        arrays = sum(array.nbytes for array in runner.agent.state().values())
+        return Needs(
+            runner.settings.num_iterations,
+            info.device,
+            info.replay_bytes + _PROCESS_BYTES,
+            info.replay_bytes + 2 * arrays,
+            shrinking.for_smoke(runner.usage),
+        )
 
     def check_game(self, cell: Cell) -> None:
         from dopamine_gm.training import factory
@@ -87,6 +107,12 @@ class _Method:
         folder = RunFolder(self._base_dir / cell.folder)
         if not (stored := record.stored_config(folder)):
             return
+        count, saved = self.runner.settings.num_iterations, checkpoints.listing(folder.checkpoints)
+        # A cell that has dropped its replay has just one.
+        is_suspect = len(saved) == 1 and max(saved) + 1 < count
+        if is_suspect and (only := checkpoints.open_newest(folder.checkpoints, console.warn, ())):
+            with only:
+                checkpoints.check_extendable(only.manifest, count, folder.path)
         # Most cells differ only in these two lines, and parsing each would take minutes.
         shared = stored
         for binding in cell.own_bindings:
@@ -106,8 +132,8 @@ class _Method:
 def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, Any]:
     by_method = collections.defaultdict(list)
     for cell in cells:
-        by_method[cell.method].append(cell)
-    lengths, replays, idle, warnings, games_checked = {}, [], {}, [], set()
+        by_method[cell.label].append(cell)
+    needs, idle, warnings, games_checked = {}, {}, [], set()
     for name, group in by_method.items():
         cell = group[0]
         try:
@@ -117,12 +143,11 @@ def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, An
                     games_checked.add(game)
                     method.check_game(cell)
                 method.check_stored(cell)
+            needs[name], idle[name] = method.needs(), method.idle
         except errors.Error as error:
             return {"error": f"{name} on {cell.game}: {errors.message(error)}"}
         except Exception:
             return {"error": f"{name} on {cell.game}:\n{traceback.format_exc()}"}
-        lengths[name], idle[name] = method.runner.settings.num_iterations, method.idle
-        replays.append(method.runner.agent.info.replay_bytes)
         warnings += [
             f"Cells of {name} have run with {budget}. Only further iterations take the new lengths."
             for budget in sorted(method.other_budgets)
@@ -131,13 +156,16 @@ def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, An
         warnings.append(console.idle_warning(never))
 
     jobs = min(local_jobs, len(cells))
-    needed, free = jobs * (max(replays) + _PROCESS_BYTES) - _PROCESS_BYTES, memory.available()
+    needed, free = (
+        jobs * max(each.memory for each in needs.values()) - _PROCESS_BYTES,
+        memory.available(),
+    )
     if needed > free:
         return {
             "error": f"{jobs} jobs at once need {needed / 1e9:.1f} GB, but only "
             f"{free / 1e9:.1f} GB of memory is available. Lower --jobs or replay_capacity."
         }
-    return {"num_iterations": lengths} | ({"warnings": warnings} if warnings else {})
+    return {"needs": {name: vars(each) for name, each in needs.items()}, "warnings": warnings}
 
 
 def _idle_wherever_bound(idle: dict[str, list[str]], examples: dict[str, Cell]) -> list[str]:

@@ -67,7 +67,13 @@ class Slurm:
             )
         self.options = {str(k).lstrip("-").replace("-", "_"): v for k, v in self.options.items()}
 
-    def submit(self, cells: Sequence[Cell], base_dir: Path, on_submit: Callable[[], None]) -> None:
+    def submit(
+        self,
+        cells: Sequence[Cell],
+        base_dir: Path,
+        on_submit: Callable[[], None],
+        drop_replays: bool = False,
+    ) -> None:
         """Sets each cell's `slurm_job`, and calls `on_submit` after each array."""
         import submitit
 
@@ -92,7 +98,7 @@ class Slurm:
             array = cells[first : first + size]
             try:
                 jobs = executor.submit_array(
-                    [_Job(cell, base_dir.resolve(), gpu) for cell in array]
+                    [_Job(cell, base_dir.resolve(), gpu, drop_replays) for cell in array]
                 )
             except submitit.core.utils.FailedJobError as error:
                 raise RunError(
@@ -107,7 +113,9 @@ class Slurm:
 class _Job:
     cell: Cell
     base_dir: Path
-    gpu: bool = False  # which a job pickled by release 0.1.0 does not say
+    # A job pickled by release 0.1.0 has neither.
+    gpu: bool = False
+    drops_replay: bool = False
 
     def __call__(self) -> None:
         demand = {nvidia.DEVICE_VARIABLE: "gpu"} if self.gpu or os.getenv("SLURM_JOB_GPUS") else {}
@@ -118,6 +126,8 @@ class _Job:
         processes.record_exit(self.cell, self.base_dir, status)
         if status:
             raise RunError(f"See {self.base_dir / self.cell.folder / processes.LOG}.")
+        if self.drops_replay:
+            processes.drop_replay(self.cell, self.base_dir)
 
     def checkpoint(self) -> Any:
         """Submitit requeues a job that has this method, on pre-emption or before a time-out."""

@@ -30,7 +30,7 @@ class Status:
     def latest_score(self) -> str:
         for row, phase in itertools.product(reversed(self.rows), ("eval", "train")):
             if score := row[f"{phase}_return"]:
-                return f"{float(score):,.1f} {phase}"
+                return f"{text_table.number(float(score), 1)} {phase}"
         return "-"
 
     @property
@@ -92,7 +92,7 @@ def describe(statuses: Sequence[Status], base_dir: Path) -> str:
         progress = f"{len(each.rows)}/{cell.num_iterations}"
         table.append(
             [
-                cell.method,
+                cell.label,
                 cell.game,
                 cell.seed,
                 each.state,
@@ -105,7 +105,7 @@ def describe(statuses: Sequence[Status], base_dir: Path) -> str:
     counts = collections.Counter(each.state for each in statuses)
     lines = [text_table.render(table), ", ".join(f"{n} {state}" for state, n in counts.items())]
     lines += [
-        f"Failed: {s.cell.method} on {s.cell.game}, seed {s.cell.seed}. "
+        f"Failed: {s.cell.label} on {s.cell.game}, seed {s.cell.seed}. "
         f"Its log is {base_dir / s.cell.folder / processes.LOG}"
         for s in statuses
         if s.state == "failed"

@@ -1,20 +1,25 @@
 """Runs what is left of a sweep, here or on Slurm."""
 
+import dataclasses
 import functools
 import shlex
+import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dopamine_gm.config import loading, mistakes, usage
-from dopamine_gm.errors import check_integer
+from dopamine_gm.errors import RunError, check_integer
 from dopamine_gm.output import console, files
 from dopamine_gm.runs import locks, manifest
 from dopamine_gm.runs.folder import RunFolder
-from dopamine_gm.sweeps import grid, preflight, processes, slurm, status
+from dopamine_gm.sweeps import cost, grid, measuring, preflight, processes, shrinking, slurm, status
 
 _say = console.say
 _TO_RUN = ("waiting", "stopped", "failed")
+# Hidden, so that no report takes its runs for real ones.
+SMOKE_FOLDER = ".smoke"
+_SMOKE_GAMES = 2
 
 
 def run(
@@ -25,6 +30,8 @@ def run(
     on_slurm: bool = False,
     wait: bool = False,
     dry_run: bool = False,
+    smoke: bool = False,
+    drop_replays: bool = False,
 ) -> int:
     """Returns the exit status: 0 only if every cell has finished, or was just submitted."""
     check_integer("--jobs", jobs)
@@ -35,27 +42,41 @@ def run(
     if idle := mistakes.without_effect(sources, usage.current()):
         console.warn(f"{console.idle_warning(idle)} Those for the cells go in Sweep.gin_bindings.")
     _say(f"Checking {len(cells)} cells.")
-    preflight.check(cells, base_dir, 0 if on_slurm else jobs)
+    needs = preflight.check(cells, base_dir, 0 if on_slurm else jobs)
+    if smoke:
+        cells, base_dir = _shrunken(cells, needs), base_dir / SMOKE_FOLDER
+        _say(f"A smoke run of {len(cells)} short cells, in {base_dir}. Its scores mean nothing.")
+    statuses = _survey(cells, base_dir)
+    for each in statuses if dry_run else ():
+        cell = each.cell
+        _say(f"# {cell.label!r} on {cell.game!r}, seed {cell.seed}: {each.state}")
+        _say(shlex.join(cell.command(base_dir)))
+    left = cost.Cost(statuses, base_dir, cluster.max_parallel if on_slurm else jobs, drop_replays)
+    if left.cells and not smoke and (dry_run or not left.surely_fits(needs)):
+        _estimate(left, needs, on_slurm, in_full=dry_run)
     if dry_run:
-        for each in _survey(cells, base_dir):
-            cell = each.cell
-            _say(f"# {cell.method!r} on {cell.game!r}, seed {cell.seed}: {each.state}")
-            _say(shlex.join(cell.command(base_dir)))
         return 0
+    if drop_replays:
+        _say("Finished cells drop their replays. They can then be evaluated, but not extended.")
 
     with files.disk_errors(base_dir):
         base_dir.mkdir(parents=True, exist_ok=True)
     stopped_by = None
     with files.disk_errors(base_dir), locks.only_writer(base_dir / ".lock"):
-        wanted = _TO_RUN if on_slurm else (*_TO_RUN, "running")
-        to_run = [each.cell for each in _survey(cells, base_dir) if each.state in wanted]
+        if smoke:
+            _clear(base_dir)
+        statuses, wanted = _survey(cells, base_dir), _TO_RUN if on_slurm else (*_TO_RUN, "running")
+        to_run = [each.cell for each in statuses if each.state in wanted]
         record = functools.partial(manifest.write_manifest, base_dir, cells)
         record()
+        for each in statuses if drop_replays else ():
+            if each.state == "finished":
+                processes.drop_replay(each.cell, base_dir)
         if to_run and on_slurm:
-            cluster.submit(to_run, base_dir, record)
+            cluster.submit(to_run, base_dir, record, drop_replays)
             _say(f"Submitted {len(to_run)} cells. dopamine-gm status follows them.")
         elif to_run:
-            stopped_by = processes.run(to_run, base_dir, jobs, _say)
+            stopped_by = processes.run(to_run, base_dir, jobs, _say, drop_replays)
     if on_slurm and not wait:
         return 0
     while on_slurm and slurm.queued_jobs() & {cell.slurm_job for cell in cells}:
@@ -67,6 +88,46 @@ def run(
         _say("Stopped. Run the same command again to resume.")
         return 128 + stopped_by
     return int(any(each.state != "finished" for each in statuses))
+
+
+def _estimate(
+    left: cost.Cost, needs: Mapping[str, preflight.Needs], on_slurm: bool, in_full: bool
+) -> None:
+    _say("Timing each method for a few seconds, on its first game.")
+    shares = processes.local_shares(1 if on_slurm else left.jobs)
+    measured = measuring.measure(left.cells, shares, here=not on_slurm)
+    if in_full:
+        _say(left.describe(needs, measured))
+    if in_full and on_slurm:
+        _say("The device and hours are this machine's. For a node's, do a dry run on one.")
+    if warning := left.disk_warning(measured):
+        console.warn(warning)
+
+
+def _shrunken(
+    cells: list[manifest.Cell], needs: Mapping[str, preflight.Needs]
+) -> list[manifest.Cell]:
+    """Every method and every value of the axes, with the first seed and the first games."""
+    games = list(dict.fromkeys(cell.game for cell in cells))[:_SMOKE_GAMES]
+    return [
+        dataclasses.replace(
+            cell,
+            gin_bindings=cell.gin_bindings + needs[cell.label].smoke_bindings,
+            num_iterations=min(cell.num_iterations, shrinking.ITERATIONS),
+        )
+        for cell in cells
+        if cell.seed == cells[0].seed and cell.game in games
+    ]
+
+
+def _clear(smoke_dir: Path) -> None:
+    """A smoke run starts afresh, as the settings or the code may have changed since the last."""
+    earlier = status.survey(manifest.read_manifest(smoke_dir), smoke_dir)
+    if any(each.state in ("running", "queued") for each in earlier):
+        raise RunError(f"The smoke run in {smoke_dir} is still under way. Let it end first.")
+    for each in earlier:
+        shutil.rmtree(smoke_dir / each.cell.folder, ignore_errors=True)
+    (smoke_dir / manifest.MANIFEST).unlink(missing_ok=True)
 
 
 def _survey(cells: list[manifest.Cell], base_dir: Path) -> list[status.Status]:

@@ -59,8 +59,12 @@ class Ledger:
         }
         self._modules = user_modules.fingerprints()
         self._best_weights: Arrays = {}
-        self._stored_config = ""
+        self._stored_config, self._had_learned = "", False
         self._parent: dict[str, Any] | None = None
+
+    @property
+    def has_learned(self) -> bool:
+        return self._had_learned or self._agent.has_learned
 
     def inherit(self, run: Any) -> None:
         """Starts from another run's latest weights. It needs no lock, as it writes nothing."""
@@ -87,6 +91,9 @@ class Ledger:
             return
         with checkpoint:
             self._check_same(checkpoint.manifest)
+            checkpoints.check_extendable(
+                checkpoint.manifest, self._settings.num_iterations, folder.path
+            )
             self._load(checkpoint)
         published = 0
         with contextlib.suppress(ConfigError):
@@ -154,7 +161,7 @@ class Ledger:
     def write_record(self, start: dict[str, Any] | None = None, config: str = "") -> None:
         facts = self._facts | {
             "num_iterations": max(self._settings.num_iterations, len(self.history)),
-            "learned": self._agent.has_learned,
+            "learned": self.has_learned,
         }
         if self._parent:
             facts["parent"] = self._parent
@@ -185,7 +192,11 @@ class Ledger:
 
     def _load(self, checkpoint: checkpoints.Checkpoint) -> None:
         manifest = checkpoint.manifest
-        self._agent.restore(checkpoint.read)
+        if manifest.get(checkpoints.ONLY_WEIGHTS):
+            self._had_learned = manifest.get("learned", True)
+            self._agent.restore(checkpoint.read, weights_only=True)
+        else:
+            self._agent.restore(checkpoint.read)
         self.history, self.ran = History(**manifest["history"]), record.budgets(manifest)
         self._stored_config, self._parent = manifest["config"], manifest.get("parent")
         self._best_weights = {

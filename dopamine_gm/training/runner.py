@@ -142,7 +142,7 @@ class ResumableRunner:
                         self._train(stage, called)
                 else:
                     self._leave_finished()
-        if not self.agent.has_learned:
+        if not self._ledger.has_learned:
             console.warn(
                 f"Nothing has been learned: all {self.history.steps:,} steps were in the warm-up. "
                 f"Train longer, or lower min_replay_history ({self._info.warm_up:,})."

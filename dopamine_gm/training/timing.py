@@ -20,6 +20,12 @@ class Stopwatch:
     def __init__(self, stage: Stage, phase: str = "train") -> None:
         self._iteration = stage.iteration(0, 0, [_ENDLESS * (name == phase) for name in PHASES])
 
+    @property
+    def episode_length(self) -> float:
+        """The mean so far, or a lower bound if none has ended."""
+        phase = self._iteration.phase
+        return phase.steps / max(len(phase.episodes), phase.width)
+
     def skip(self, steps: int) -> None:
         """Plays until the phase has that many, as to compile and to pass a warm-up."""
         self._play_until(lambda taken: taken >= steps)

@@ -1,3 +1,4 @@
+import re
 import shlex
 import shutil
 import signal
@@ -31,9 +32,7 @@ def sweep_file(folder, methods, *more):
 
 def check_here(cells, base_dir, local_jobs):
     """Spares the check of the cells its own process, which would import TensorFlow again."""
-    answer = preflight._inspect(cells, base_dir, local_jobs)
-    for cell in cells:
-        cell.num_iterations = answer["num_iterations"][cell.method]
+    return preflight._take(preflight._inspect(cells, base_dir, local_jobs), cells)
 
 
 def use_check_here():
@@ -87,7 +86,7 @@ def test_ctrl_c_leaves_no_orphans_and_the_sweep_resumes(tmp_path, checked_here):
     finally:
         process.send_signal(signal.SIGINT)
         output, _ = process.communicate(timeout=60)
-    assert (process.returncode, len(children)) == (130, 2)
+    assert (process.returncode, len(children)) == (130, 4)  # two launchers, and their cells
     assert not any(child.is_running() for child in children)
     assert "Run the same command again" in output
     assert states(tmp_path) == ["stopped"] * 2
@@ -107,7 +106,7 @@ def test_after_the_sweep_was_killed_a_rerun_sees_its_cells_to_their_end(tmp_path
     command = [sys.executable, "-m", "dopamine_gm", *sweep_file(tmp_path, [GOOD])]
     first = subprocess.Popen([*command, endless], stdout=subprocess.PIPE)
     runs.wait_until(folder.read_scores, first)
-    (orphan,) = psutil.Process(first.pid).children()
+    _, orphan = psutil.Process(first.pid).children(recursive=True)
     try:
         orphan.suspend()
         first.kill()
@@ -173,9 +172,9 @@ def test_the_check_warns_of_new_lengths_and_of_bindings_that_serve_no_method(tmp
 
 def test_a_dry_run_lists_commands_and_writes_nothing(tmp_path, capsys, checked_here):
     assert cli.main([*sweep_file(tmp_path, [GOOD], "Sweep.seeds = [4, 5]"), "--dry-run"]) == 0
-    commands = [
-        shlex.split(line) for line in capsys.readouterr().out.splitlines() if "--base_dir" in line
-    ]
+    printed = capsys.readouterr().out
+    assert re.search(r"<b>good</b> +2 +CPU:0 +1\.2 +\S+ +\S+\nIn all, 1 at a time: about", printed)
+    commands = [shlex.split(line) for line in printed.splitlines() if "--base_dir" in line]
     assert [command[-1] for command in commands] == [
         "--gin_bindings=seed = 4",
         "--gin_bindings=seed = 5",
@@ -216,7 +215,7 @@ def test_the_check_catches_bad_bindings_changed_settings_and_too_many_jobs(tmp_p
             ("mq_figure_3", 96),
         ],
         *[("cartpole", 20), ("minatar", 100), ("atari", 60), ("demo", 6)],
-        *[("minatar_short", 48), ("qbert_short", 2)],
+        *[("minatar_short", 48), ("qbert_short", 2), ("study", 32)],
     ],
 )
 def test_shipped_sweeps_name_shipped_files(name, cells):
