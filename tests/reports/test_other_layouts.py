@@ -31,6 +31,7 @@ def monitor(rows, game="QbertNoFrameskip-v4", start=0.0):
         ("a.csv", "Table 3\n\n" + FINALS.replace(",", ";").upper()),
         ("a.csv", "game,score\nalien,1000\nalien,1400\npong,18"),
         ("a.json", '{"Alien": [1000, 1400.0], "Pong": [18, null]}'),
+        ("a.csv", FINALS.replace("score", "score,remark") + "Total,3,2418\npong,mean,18"),
         ("a.json", '{"X": {"Alien": [1000, 1400], "Pong": [18]}}'),
     ],
 )
@@ -100,7 +101,7 @@ def test_dopamines_charts_get_no_note_and_other_strays_few(tmp_path):
         ("a.json", '[{"Agent": "A", "Value": 1}]', "record 1, has no Iteration"),
         ("a.json", '[{"Agent": "A", "Value": [], "Iteration": 0}]', "needs numbers"),
         ("a.csv", "game,DQN,C51\nPong,1,2", "The nearest lacks score"),
-        ("a.csv", "agent,game,seed,score\nA,Pong,1,2", "one column named 'method'"),
+        ("a.csv", "agent,game,seed,score\nA,Pong,1,2\nB,Pong,1,3", "column named method"),
         ("a.csv", "method,game,step,score\nA,Pong,1,2", "one column named 'seed'"),
         ("a.csv", "method,game,seed,step,score\nA,Pong,0,1,2\nA,Pong,0,2,3", "named iteration"),
         ("a.csv", CLEAN + '"' + "x" * 200_000, "a quote that is never closed"),

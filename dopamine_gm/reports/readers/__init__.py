@@ -136,7 +136,12 @@ class _Finder:
             return self._monitors([path])
         with _opened(path) as file:
             if path.suffix.lower() == ".json":
-                return published.read_json(path, file.read())
+                runs = published.read_json(path, file.read())
+                if empty := sum(not len(run.scores) for run in runs):
+                    self._notes.append(
+                        f"{path} has {empty} runs without a score, which are left out."
+                    )
+                return runs
             if published.MMDRL_FILE.fullmatch(path.name):
                 return published.read_mmdrl(path, file.read())
             table = tables.Table(path, file, long_form.KEYS)

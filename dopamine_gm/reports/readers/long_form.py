@@ -12,6 +12,7 @@ from dopamine_gm.output.tables import LONG_FORM, Table, UnknownLayout
 from dopamine_gm.reports.results import PROTOCOL, Run, axes_of, check_count
 
 KEYS = ("game", "score")
+_TOTALS = {"total", "sum", "mean", "average", "median", "iqm"}
 _KINDS = {"train": "train", "training": "train", "eval": "eval", "evaluation": "eval"}
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -29,7 +30,15 @@ def read(table: Table, returns: str, notes: list[str]) -> list[Run]:
             )
         kind = returns if returns in by_kind else next(iter(by_kind))
         runs.append(rows.run(by_kind[kind], kind))
-    return runs
+    if not table.has("method") and rows.others:
+        notes.append(
+            f"{table.path} has no column named method, so all its rows count as one. Not read: "
+            f"{', '.join(rows.others)}."
+        )
+    kept = [run for run in runs if not _TOTALS & {run.game.lower(), run.seed.lower()}]
+    if totals := len(runs) - len(kept):
+        notes.append(f"{table.path} has {totals} totals or averages, which are left out.")
+    return kept
 
 
 class _Rows:
@@ -38,12 +47,11 @@ class _Rows:
     def __init__(self, table: Table) -> None:
         self._table = table
         known = (*LONG_FORM, "frames", *PROTOCOL)
-        others = [name for name in table.columns if name not in known]
+        self.others = [name for name in table.columns if name not in known]
         self._clock = next(filter(table.has, ("iteration", "frames")), None)
-        for name in ("method", "seed"):
-            # Another column may well be this one under another name.
-            if not table.has(name) and (others or (name == "seed" and self._clock)):
-                raise UnknownLayout(f"{table.path} needs exactly one column named {name!r}.")
+        # Another column may well be the seed under another name.
+        if not table.has("seed") and (self.others or self._clock):
+            raise UnknownLayout(f"{table.path} needs exactly one column named 'seed'.")
         named = filter(table.has, ("method", "game", "seed", *PROTOCOL))
         self._texts = {name: table.coded(name, name in PROTOCOL) for name in named}
         methods = self._texts["method"][1] if table.has("method") else []
@@ -117,7 +125,8 @@ class _Rows:
             what = (
                 f"method, game, seed and {self._clock}" if self._clock else "method, game and seed"
             )
-            remedy = "" if self._clock else ", or add a column named iteration"
+            lacking = ["method"] * (not table.has("method")) + ["iteration"] * (not self._clock)
+            remedy = f", or add a column named {' or '.join(lacking)}" if lacking else ""
             raise table.error(
                 row,
                 f"it repeats the {what} of line {table.lines[earlier]}. Give each run its own "
