@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 
-from benchmarks.speed import CONTENDERS, OURS, PEER, ratio
+from benchmarks.speed import CONTENDERS, OURS, PEER, in_turns, ratio
 from benchmarks.worker import Worker, checkout, recording
 
 
@@ -26,12 +26,7 @@ def main() -> None:
             workers = [Worker(recorded, *CONTENDERS[name], tree=tree) for tree in (".", earlier)]
             for worker in workers:
                 worker.ask("rate", 1.0)  # compiles
-            rates: list[list[float]] = [[], []]
-            for turn in range(options.rounds):
-                for side in (turn % 2, 1 - turn % 2):
-                    rates[side].append(workers[side].ask("rate", options.seconds))
-            for worker in workers:
-                worker.close()
+            rates = in_turns(workers, options.rounds, "rate", options.seconds)
             now, then = map(np.median, rates)
             print(f"| {name} | {now:.1f} | {then:.1f} | {ratio(*rates)} |", flush=True)
 

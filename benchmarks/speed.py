@@ -8,6 +8,7 @@ stretches a few seconds apart. It needs 12 GB of memory, and uses a GPU if there
 
 import argparse
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,6 +37,17 @@ CONTENDERS = {
     "iqn": ("iqn", []),
 }
 AT_ONCE = 4
+
+
+def in_turns(workers: Sequence[Worker], count: int, *request: object) -> list[list[float]]:
+    """Two workers' answers, with each going first in turn. It closes them."""
+    rates: list[list[float]] = [[], []]
+    for turn in range(count):
+        for side in (turn % 2, 1 - turn % 2):
+            rates[side].append(workers[side].ask(*request))
+    for worker in workers:
+        worker.close()
+    return rates
 
 
 def ratio(ours: list[float], theirs: list[float]) -> str:

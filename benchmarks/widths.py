@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.speed import ratio
+from benchmarks.speed import in_turns, ratio
 from benchmarks.worker import Worker, checkout, recording
 
 RELEASE = "e5fdd78"
@@ -77,12 +77,7 @@ def main() -> None:
             count, request = turns(case, options)
             for worker in workers * 2:
                 worker.ask("rate", 1.0, case.job != "train")  # compiles
-            rates: list[list[float]] = [[], []]
-            for turn in range(count):
-                for side in (turn % 2, 1 - turn % 2):
-                    rates[side].append(workers[side].ask(*request))
-            for worker in workers:
-                worker.close()
+            rates = in_turns(workers, count, *request)
             ours, theirs = map(np.median, rates)
             cells = f"{ours:,.0f} | {case.peer or RELEASE} | {theirs:,.0f} | {ratio(*rates)}"
             print(f"| {name} | {cells} |", flush=True)

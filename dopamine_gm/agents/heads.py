@@ -127,9 +127,8 @@ class MultivariateHead(Head):
         placement[np.arange(len(rows)), rows, columns] = 1
         entries = tf.where(rows == columns, tf.nn.softplus(triangles), triangles)
         factors = tf.reduce_sum(entries[..., None, None] * placement, -3)
-        covariances = tf.matmul(factors, factors, transpose_b=True) + self.min_stddev**2 * tf.eye(
-            d, dtype=outputs.dtype
-        )
+        floor = self.min_stddev**2 * tf.eye(d, dtype=outputs.dtype)
+        covariances = tf.matmul(factors, factors, transpose_b=True) + floor
         return MultivariateGaussianMixture(tf.nn.softmax(logits), means, covariances)
 
 

@@ -226,7 +226,7 @@ class Comparison:
         if few and self.options.intervals == "bootstrap":
             self.notes.append(
                 "Bootstrap intervals are too narrow. On one game, the mean's covers about 75% with "
-                f"3 seeds, 84% with 5 and 90% with 10: {listed(few)}."
+                f"3 seeds, 83% with 5 and 89% with 10: {listed(few)}."
             )
         groups = [(method, runs) for method, by in self.runs.items() for runs in by.values()]
         if shared := [m for m, runs in groups if len({run.seed for run in runs}) < len(runs)]:

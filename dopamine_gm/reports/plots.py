@@ -70,7 +70,8 @@ class Plotter:
             axes.set_title(views.TITLES[name])
         _label_rows(figure.axes[0], list(self._styles))
         figure.supxlabel(f"{self._comparison.scale} ({self._comparison.options.score})", size=10)
-        return Plot("aggregates", "Aggregates", f"{self._intervals.name}.", figure)
+        caption = f"{self._intervals.name}. On skewed scores from a few games, they cover less."
+        return Plot("aggregates", "Aggregates", caption, figure)
 
     def _iqm_over_training(self, methods: list[str]) -> Plot:
         figure, axes = self._one_panel(methods)

@@ -42,8 +42,7 @@ class StopSignals:
             self._cleanup.callback(told.shutdown, socket.SHUT_RDWR)
             self._cleanup.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(told.fileno()))
             for number in SIGNALS:
-                previous: Any = signal.signal(number, self._receive)
-                self._cleanup.callback(signal.signal, number, previous)
+                self._take_over(number)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -65,6 +64,10 @@ class StopSignals:
         """Exits if asked to, with the status that a shell gives for that signal."""
         if self._received is not None:
             sys.exit(self._announce(self._received))
+
+    def _take_over(self, number: int) -> None:
+        previous: Any = signal.signal(number, self._receive)
+        self._cleanup.callback(signal.signal, number, previous)
 
     def _receive(self, number: int, _: FrameType | None) -> None:
         self._received = self._received or number
@@ -111,8 +114,7 @@ class GuestSignals(StopSignals):
         if threading.current_thread() is threading.main_thread():
             for number in SIGNALS:
                 if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
-                    previous: Any = signal.signal(number, self._receive)
-                    self._cleanup.callback(signal.signal, number, previous)
+                    self._take_over(number)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -120,9 +120,8 @@ class LimitWatch:
         }
         self._limits.pop(environment.own_limit, None)
         # CartPole's own files choose their limit, and the other suites' protocols theirs.
-        self._is_on = environment.suite == "gymnasium" and not environment.game.startswith(
-            "CartPole"
-        )
+        is_cartpole = environment.game.startswith("CartPole")
+        self._is_on = environment.suite == "gymnasium" and not is_cartpole
 
     def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
         for lane, episode in phase.ended.items():
