@@ -56,9 +56,9 @@ class Sweep:
     def cells(self) -> list[Cell]:
         """Seed by seed, so that an unfinished sweep already compares every method."""
         cells: dict[str, Cell] = {}
-        texts = [list(map(_as_gin, values)) for values in self.axes.values()]
-        for seed, game, method, *values in itertools.product(
-            self.seeds, self.games, self.methods, *texts
+        points = itertools.product(*(map(_as_gin, values) for values in self.axes.values()))
+        for seed, game, method, values in itertools.product(
+            self.seeds, self.games, self.methods, points
         ):
             axes = dict(zip(self.axes, values, strict=True))
             entries = self.methods[method]

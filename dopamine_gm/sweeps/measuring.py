@@ -40,7 +40,7 @@ def measure(
 ) -> dict[str, Measured]:
     """By label. With more jobs than labels some are measured twice, to load the machine alike."""
     examples = list({cell.label: cell for cell in reversed(cells)}.values())
-    found = {}
+    found: dict[str, Measured] = {}
     with contextlib.ExitStack() as stack:
         started = []
         for job, share in enumerate(shares):

@@ -116,8 +116,17 @@ def _by_game(path: Path, content: Any) -> list[Run]:
             finals += [(method, game, f"{path.stem} {i}", x) for i, x in enumerate(scores)]
     check_count(path, len(finals))
     return [
-        Run(*names, np.ones(1), None, np.array([score], float), variant="JSON", has_curve=False)
-        for *names, score in finals
+        Run(
+            method,
+            game,
+            seed,
+            np.ones(1),
+            None,
+            np.array([x], float),
+            variant="JSON",
+            has_curve=False,
+        )
+        for method, game, seed, x in finals
     ]
 
 
