@@ -18,7 +18,7 @@ RUNNABLE = sorted(
     str(path.relative_to(runs.ROOT))
     for path in (runs.ROOT / "gin_configs").rglob("*.gin")
     if path.parent.name not in ("agents", "sweeps", "analysis")
-    and path.stem not in ("protocol", "plugin")
+    and path.stem not in ("protocol", "protocol_tuned", "plugin")
 )
 # What `release_1.digest` gives for the config.gin that release 0.1.0 wrote for each file.
 RELEASED = json.loads((runs.FIXTURES / "digests.json").read_text())
