@@ -95,7 +95,13 @@ def _estimate(
 ) -> None:
     _say("Timing each method for a few seconds, on its first game.")
     shares = processes.local_shares(1 if on_slurm else left.jobs)
-    measured = measuring.measure(left.cells, shares, here=not on_slurm)
+    try:
+        measured = measuring.measure(left.cells, shares, here=not on_slurm)
+    except RunError as error:
+        if in_full:
+            raise
+        console.warn(f"The disk may be too small. {error}")
+        return
     if in_full:
         _say(left.describe(needs, measured))
     if in_full and on_slurm:

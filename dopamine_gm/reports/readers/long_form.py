@@ -102,13 +102,18 @@ class _Rows:
         frames = self._frames[rows] if has_curve and self._frames is not None else None
         cells = {name: self._text(name, first) for name in PROTOCOL} | {"returns": kind}
         protocol = {name: _FLAGS.get(cell.lower(), cell) for name, cell in cells.items() if cell}
-        axes = {self._table.titles[name]: self._text(name, first) for name in self._axes}
         return Run(
             *(method, self._text("game", first), seed, iterations, frames, self.scores[rows]),
             *(protocol, "csv"),
             has_curve=has_curve,
-            axes={k: v for k, v in axes.items() if v and f"{k.rpartition('.')[2]}={v}" in method},
+            axes=self._axes_in(method, first),
         )
+
+    def _axes_in(self, method: str, row: int) -> dict[str, str]:
+        """Those that its name shows, in that order."""
+        values = {self._table.titles[name]: self._text(name, row) for name in self._axes}
+        places = {k: method.find(f"{k.rpartition('.')[2]}={v}") for k, v in values.items() if v}
+        return {k: values[k] for k in sorted(places, key=places.__getitem__) if places[k] >= 0}
 
     def _has_curve(self, rows: np.ndarray) -> bool:
         """False for a lone row without a time. Refuses rows that cannot be put in order."""
