@@ -55,12 +55,12 @@ class Cost:
         )
 
     def _at_end(self, each: Measured) -> float:
-        return each.logs + (each.weights if self._drops else checkpoints.KEPT * each.checkpoint)
+        return each.without_replay if self._drops else each.at_end
 
     def _disk(self, measured: Mapping[str, Measured]) -> float:
-        """At the peak, when each running cell writes a checkpoint beside those that it keeps."""
+        """At the end, with every job at its peak, less what the cells have stored so far."""
         cells = [measured[cell.label] for cell in self.cells]
-        peaks = [(checkpoints.KEPT + 1) * x.checkpoint + x.logs - self._at_end(x) for x in cells]
+        peaks = [x.at_peak - self._at_end(x) for x in cells]
         saved = (
             path.stat().st_size
             for each in self._left

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -30,9 +31,9 @@ class Measured:
     """What one whole cell takes. Sizes are bytes on disk."""
 
     seconds: float
-    checkpoint: float
-    weights: float  # the part of a checkpoint that outlasts `--drop-replays`
-    logs: float
+    at_peak: float
+    at_end: float
+    without_replay: float
 
 
 def measure(
@@ -103,7 +104,11 @@ def _measure(cell: Cell, here: bool) -> Measured:
     checkpoint = _packed(state.values()) + weights / 2 + stored
     saves = count * (time.perf_counter() - began)
     logs = steps * _BYTES_A_STEP + (steps + unlearned) / episode * _BYTES_AN_EPISODE
-    return Measured(start_up + seconds + saves, checkpoint, weights, logs)
+    # A checkpoint is written beside those kept, and beside any save from inside its iteration.
+    saves_inside = seconds / count > 60 * (values["ResumableRunner.save_minutes"] or math.inf)
+    most, kept = min(count, checkpoints.KEPT + 1) + saves_inside, min(count, checkpoints.KEPT)
+    sizes = (logs + size for size in (most * checkpoint, kept * checkpoint, weights))
+    return Measured(start_up + seconds + saves, *sizes)
 
 
 def cell_runner(cell: Cell, here: bool, more: Sequence[str] = ()) -> Any:

@@ -151,7 +151,7 @@ def test_the_total_by_hand(tmp_path, monkeypatch):
     progress = [("finished", 4), ("stopped", 2), ("waiting", 0), ("waiting", 0)]
     statuses = [status.Status(c, s, [{}] * n) for c, (s, n) in zip(cells, progress, strict=True)]
     needs = {"M": preflight.Needs(4, "CPU:0", 2e9, 1e9, [])}
-    measured = {"M": measuring.Measured(36_000, checkpoint=1e9, weights=1e8, logs=0)}
+    measured = {"M": measuring.Measured(36_000, at_peak=3e9, at_end=2e9, without_replay=1e8)}
 
     keeping = cost.Cost(statuses, tmp_path / "new", jobs=2)
     # Hours: 5 and then 10 on one job. Disk: two checkpoints a cell, and a third for each job.
