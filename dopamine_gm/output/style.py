@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, with Tol's wine for the yellow, which is faint on white.
@@ -45,3 +47,12 @@ def save(figure: Figure, folder: Path, name: str) -> Path:
     figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
     figure.savefig(folder / f"{name}.png", dpi=130)
     return folder / f"{name}.png"
+
+
+def frame_lines(axes: Axes) -> None:
+    """Lets a wide interval run off the panel, where it would squeeze the lines flat."""
+    heights = np.concatenate([line.get_ydata() for line in axes.lines])
+    least, greatest = np.nanmin(heights), np.nanmax(heights)
+    if room := 0.6 * (greatest - least):
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, least - room), min(high, greatest + room))

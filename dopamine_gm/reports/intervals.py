@@ -14,6 +14,8 @@ from dopamine_gm.reports import aggregates
 from dopamine_gm.reports.aggregates import Estimate
 
 Games = Sequence[np.ndarray]
+# On normal scores, the IQM's standard error is this many times the mean's.
+_IQM_TO_MEAN = 1.1
 
 
 def mean(games: Games) -> Estimate:
@@ -27,6 +29,9 @@ def iqm(games: Games) -> Estimate:
     pooled = np.sort(np.concatenate(games, -1))
     count = pooled.shape[-1]
     kept = count - count // 4 * 2
+    if len(games) == 1 and count // 4 == 1:
+        # Winsorising 4 runs would leave one degree of freedom, and far wider intervals.
+        return _student(aggregates.iqm(*games), games, [_IQM_TO_MEAN])
     ends = pooled[..., count // 4, None], pooled[..., -1 - count // 4, None]
     # Yuen's (1974) correction, without which few runs give too small a variance.
     correction = np.sqrt(kept * (count - 1) / (count * max(kept - 1, 1)))

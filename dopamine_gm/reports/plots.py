@@ -83,6 +83,7 @@ class Plotter:
                 apart.append(method)
         axes.set(xlabel=self._comparison.unit, ylabel=f"IQM of {self._comparison.scale}")
         axes.xaxis.set_major_formatter(brief)
+        style.frame_lines(axes)
         if not apart:
             ending = "Each line ends at the table's IQM."
         elif self._comparison.options.score == "best":
@@ -151,6 +152,7 @@ class Plotter:
                 self._band(axes, positions, _mean_of_present(scores), method, drawn[game])
             if game in atari_scores.RANDOM_AND_HUMAN:
                 axes.axhline(atari_scores.RANDOM_AND_HUMAN[game][0], color="grey", linestyle=":")
+            style.frame_lines(axes)
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set(
                     major_locator=MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]), major_formatter=brief

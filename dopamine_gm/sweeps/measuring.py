@@ -9,8 +9,8 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import gin
 import numpy as np
@@ -62,53 +62,65 @@ def measure(
     return found
 
 
-def _measure(cell: Cell, here: bool) -> Measured:
+class _Sample(NamedTuple):
+    """What a few seconds of a cell show."""
+
+    rates: dict[str, float]  # steps a second: 'warm-up', 'train' and 'eval'
+    start_up: float
+    episode_length: float
+    stored_step: float  # compressed bytes in the replay
+    arrays: dict[str, np.ndarray]  # the rest of a checkpoint
+
+
+def _sample(runner: Any, shortened: Callable[[], Any]) -> _Sample:
     from dopamine_gm.training.timing import Stopwatch
 
-    runner = cell_runner(cell, here)
-    settings, info, values = runner.settings, runner.agent.info, runner.usage.values
     with contextlib.closing(runner.stage()) as stage:
         random_play = Stopwatch(stage)
-        warm_up_rate = random_play.rate(_SECONDS / 4)
-    episode = random_play.episode_length
-    replay = [array for name, array in runner.agent.state().items() if name.startswith("replay/")]
-    replay_share = _packed(replay) / max(sum(array.nbytes for array in replay), 1)
+        random_play.skip(shrinking.WARM_UP)
+        rates = {"warm-up": random_play.rate(_SECONDS / 4)}
+    replay = (array for name, array in runner.agent.state().items() if name.startswith("replay/"))
+    stored_step = _packed(replay) / random_play.steps
 
-    began, rates = time.perf_counter(), {}
-    runner = cell_runner(cell, here, shrinking.for_timing(runner.usage))
-    width = values["ResumableRunner.num_envs"]
+    began, runner = time.perf_counter(), shortened()
     with contextlib.closing(runner.stage()) as stage:
         for phase, seconds in (("train", _SECONDS), ("eval", _SECONDS / 4)):
             stopwatch = Stopwatch(stage, phase)
-            stopwatch.skip(shrinking.WARM_UP + 32 * width)
+            stopwatch.skip(shrinking.WARM_UP + 32 * runner.usage.values["ResumableRunner.num_envs"])
             rates[phase] = stopwatch.rate(seconds, period=4)
     start_up = time.perf_counter() - began - 1.25 * _SECONDS
+    arrays = {k: v for k, v in runner.agent.state().items() if not k.startswith("replay/")}
+    return _Sample(rates, start_up, random_play.episode_length, stored_step, arrays)
+
+
+def _measure(cell: Cell, here: bool) -> Measured:
+    runner = cell_runner(cell, here)
+    sample = _sample(runner, lambda: cell_runner(cell, here, shrinking.for_timing(runner.usage)))
+    settings, values, episode = runner.settings, runner.usage.values, sample.episode_length
 
     count = settings.num_iterations
     steps = count * settings.training_steps
-    warm_up = min(steps, info.warm_up)
+    warm_up = min(steps, runner.agent.info.warm_up)
     evaluation = (values["ResumableRunner.evaluation_episodes"] or 0) * episode
-    # A phase plays its last episodes to their ends.
-    unlearned = count * ((evaluation or settings.evaluation_steps) + width * episode / 2)
-    seconds = (
-        warm_up / warm_up_rate + (steps - warm_up) / rates["train"] + unlearned / rates["eval"]
-    )
+    overrun = values["ResumableRunner.num_envs"] * episode / 2  # A phase ends its last episodes.
+    unlearned = count * ((evaluation or settings.evaluation_steps) + overrun)
+    played = {"warm-up": warm_up, "train": steps - warm_up, "eval": unlearned}
+    seconds = sum(played[kind] / rate for kind, rate in sample.rates.items())
 
-    state = {k: v for k, v in runner.agent.state().items() if not k.startswith("replay/")}
-    weights = 2 * _packed(
-        v for k, v in state.items() if k.startswith(checkpoints.FOR_ACTING)
-    )  # latest and best
     capacity = next((v for k, v in values.items() if k.endswith(".replay_capacity")), steps)
-    stored = replay_share * info.replay_bytes * min(1, steps / capacity)
+    weights = _packed(v for k, v in sample.arrays.items() if k.startswith(checkpoints.FOR_ACTING))
     began = time.perf_counter()
-    checkpoint = _packed(state.values()) + weights / 2 + stored
+    # The best weights are a second copy.
+    checkpoint = (
+        _packed(sample.arrays.values()) + weights + sample.stored_step * min(steps, capacity)
+    )
     saves = count * (time.perf_counter() - began)
     logs = steps * _BYTES_A_STEP + (steps + unlearned) / episode * _BYTES_AN_EPISODE
     # A checkpoint is written beside those kept, and beside any save from inside its iteration.
     saves_inside = seconds / count > 60 * (values["ResumableRunner.save_minutes"] or math.inf)
     most, kept = min(count, checkpoints.KEPT + 1) + saves_inside, min(count, checkpoints.KEPT)
-    sizes = (logs + size for size in (most * checkpoint, kept * checkpoint, weights))
-    return Measured(start_up + seconds + saves, *sizes)
+    sizes = (logs + size for size in (most * checkpoint, kept * checkpoint, 2 * weights))
+    return Measured(sample.start_up + seconds + saves, *sizes)
 
 
 def cell_runner(cell: Cell, here: bool, more: Sequence[str] = ()) -> Any:

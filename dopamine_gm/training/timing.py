@@ -21,6 +21,10 @@ class Stopwatch:
         self._iteration = stage.iteration(0, 0, [_ENDLESS * (name == phase) for name in PHASES])
 
     @property
+    def steps(self) -> int:
+        return self._iteration.phase.steps
+
+    @property
     def episode_length(self) -> float:
         """The mean so far, or a lower bound if none has ended."""
         phase = self._iteration.phase

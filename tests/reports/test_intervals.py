@@ -26,7 +26,7 @@ def test_two_games_against_welchs_test(seed):
 @given(seeds)
 def test_one_games_iqm_against_yuens_test(seed):
     rng = np.random.default_rng(seed)
-    x = rng.lognormal(size=rng.integers(2, 20))
+    x = rng.lognormal(size=rng.integers(8, 30))
     expected = stats.ttest_ind(x, np.zeros(9), equal_var=False, trim=0.25).confidence_interval()
     assert intervals.iqm([x])[1:] == pytest.approx(expected)
 
@@ -35,6 +35,11 @@ def test_one_games_iqm_against_yuens_test(seed):
 @pytest.mark.parametrize("count", [3, 4, 10])
 def test_the_means_interval_holds_on_normal_scores(games, count):
     assert 0.92 <= coverage("student", "mean", "normal", games, count, 4000) < 0.985
+
+
+@pytest.mark.parametrize("count", [3, 4, 5, 7, 8])
+def test_the_iqms_interval_holds_on_one_game(count):
+    assert 0.92 <= coverage("student", "iqm", "normal", 1, count, 4000) < 0.97
 
 
 def test_the_same_check_fails_the_bootstrap():
