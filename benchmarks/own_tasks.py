@@ -66,7 +66,9 @@ CASES = {
     "frozen_lake": Case("FrozenLake-v1", scores),
     "taxi": Case("Taxi-v4", lambda policy: scores(policy, 1000)),
     "acrobot": Case("Acrobot-v1", lambda policy: scores(policy, 200)),
-    "minigrid": Case("minigrid:MiniGrid-Empty-5x5-v0", lambda policy: scores(policy, 20)),
+    "minigrid": Case(
+        "minigrid:MiniGrid-Empty-5x5-v0", lambda policy: scores(policy, 20), ("gamma = 0.9",)
+    ),
 }
 
 

@@ -155,6 +155,15 @@ def test_refusals(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("scale", "least", "most"), [(1.0, 1, 1.1), ("auto", 3, 5)])
+def test_only_unscaled_returns_collapse_the_mixture(tmp_path, scale, least, most):
+    bindings = [f"Units.return_scale = {scale!r}", "GMDQNAgent.likelihood_weight = 0.0"]
+    bindings += ["Runner.num_iterations = 1", "Runner.training_steps = 6000"]
+    run = dopamine_gm.train(tmp_path, gin_bindings=bindings, task=Inventory)
+    assert least <= run.losses.LiveComponents.iloc[-1] <= most
+
+
+@pytest.mark.slow
 @pytest.mark.learns
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
 def test_the_risk_of_each_order_is_right(tmp_path, unit):
