@@ -4,6 +4,7 @@ The check runs in a process of its own, so that the sweep holds neither TensorFl
 """
 
 import collections
+import contextlib
 import dataclasses
 import json
 import os
@@ -86,7 +87,9 @@ class _Method:
 
     def needs(self) -> Needs:
         runner, info = self.runner, self.runner.agent.info
-        arrays = sum(array.nbytes for array in runner.agent.state().values())
+        arrays = 0
+        with contextlib.suppress(MemoryError):  # A replay may be meant for a larger machine.
+            arrays = sum(array.nbytes for array in runner.agent.state().values())
         return Needs(
             runner.settings.num_iterations,
             info.device,

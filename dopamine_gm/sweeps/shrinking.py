@@ -13,6 +13,7 @@ def for_smoke(used: Usage) -> list[str]:
     width = used.values["ResumableRunner.num_envs"]
     most = {
         "min_replay_history": WARM_UP,
+        "replay_capacity": 5000 + 64 * width,
         "target_update_period": 100,
         "num_iterations": ITERATIONS,
         "evaluation_steps": 100,

@@ -42,7 +42,8 @@ def run(
     if idle := mistakes.without_effect(sources, usage.current()):
         console.warn(f"{console.idle_warning(idle)} Those for the cells go in Sweep.gin_bindings.")
     _say(f"Checking {len(cells)} cells.")
-    needs = preflight.check(cells, base_dir, 0 if on_slurm else jobs)
+    # A smoke run must not be refused for the memory that the real one needs.
+    needs = preflight.check(cells, base_dir, 0 if on_slurm or smoke else jobs)
     if smoke:
         cells, base_dir = _shrunken(cells, needs), base_dir / SMOKE_FOLDER
         _say(f"A smoke run of {len(cells)} short cells, in {base_dir}. Its scores mean nothing.")

@@ -199,6 +199,6 @@ def test_a_task_keeps_its_time_limit_or_hears_why_not(
 @pytest.mark.learns
 def test_minigrid(tmp_path, capsys):
     bindings = ["game = 'minigrid:MiniGrid-Empty-5x5-v0'", "Runner.num_iterations = 3"]
-    bindings += ["gamma = 0.9", *runs.FORCED]  # as the manual advises
+    bindings += ["gamma = 0.9"]  # as the manual advises
     assert runs.run(tmp_path, "gymnasium/gm_dqn", bindings).history.scores[-1]["eval_return"] > 0.9
     assert "does not see observation['mission']" in capsys.readouterr().err

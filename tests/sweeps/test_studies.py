@@ -100,10 +100,8 @@ def test_a_smoke_run_is_short_learns_and_stays_apart(tmp_path):
     shutil.copytree(runs.FIXTURES / "gm_dqn", stale)
     old = manifest.Cell("GM", "CartPole-v1", 3, "gm/cartpole_v1/seed_3", [], [], 2)
     manifest.write_manifest(tmp_path / "out/.smoke", [old])
-    assert (
-        cli.main([*command, "--gin_bindings=Sweep.gin_bindings = ['min_replay_history = 9000']"])
-        == 0
-    )
+    large = ["min_replay_history = 9000", "replay_capacity = 1e11"]
+    assert cli.main([*command, f"--gin_bindings=Sweep.gin_bindings = {large}"]) == 0
     (cell,) = status.of_folder(tmp_path / "out/.smoke")
     assert (cell.cell.seed, cell.state, len(cell.rows)) == (3, "finished", 2)
     assert 640 <= int(cell.rows[-1]["steps"]) < 1040

@@ -203,6 +203,8 @@ def test_the_check_catches_bad_bindings_changed_settings_and_too_many_jobs(tmp_p
     assert "gama" in problem("GMDQNAgent.gama = 0.5")
     assert "must use the macros" in problem("ResumableRunner.seed = 7")
     assert "Lower --jobs" in problem(jobs=5000)
+    shutil.rmtree(tmp_path / "m")
+    assert "or replay_capacity" in problem("replay_capacity = 1e11")
 
 
 @pytest.mark.parametrize(
