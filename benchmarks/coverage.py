@@ -28,20 +28,24 @@ def coverage(
     statistic = aggregates.STATISTICS[name]
     for _ in range(_SUITES):
         means, spreads = 2 * rng.normal(size=games), 3 ** rng.uniform(-1, 1, games)
-
-        def draw(*size: int, means: np.ndarray = means, spreads: np.ndarray = spreads) -> list:
-            noise = SHAPES[shape](rng.normal(size=(len(means), *size)))
-            return [
-                mean + spread * x for mean, spread, x in zip(means, spreads, noise, strict=True)
-            ]
-
-        truth, scores = statistic(*draw(200_000)), draw(trials // _SUITES, seeds)
+        population, drawn = (
+            _draw(rng, shape, means, spreads, size)
+            for size in ([200_000], [trials // _SUITES, seeds])
+        )
+        truth = statistic(*population)
         if kind == "bootstrap":
-            found = aggregates.estimate(statistic, scores, _RESAMPLES)
+            found = aggregates.estimate(statistic, drawn, _RESAMPLES)
         else:
-            found = intervals.KINDS[kind].of_scores[name](scores)
+            found = intervals.KINDS[kind].of_scores[name](drawn)
         held.append((found.low <= truth) & (truth <= found.high))
     return float(np.mean(held))
+
+
+def _draw(
+    rng: np.random.Generator, shape: str, means: np.ndarray, spreads: np.ndarray, size: list[int]
+) -> list[np.ndarray]:
+    noise = SHAPES[shape](rng.normal(size=(len(means), *size)))
+    return [mean + spread * x for mean, spread, x in zip(means, spreads, noise, strict=True)]
 
 
 def main() -> None:

@@ -55,6 +55,7 @@ MOVED = {
     "experiments.preflight": "sweeps.preflight",
     "experiments.processes": "sweeps.processes",
     "experiments.readers": "reports.readers",
+    "experiments.readers.published:read_dopamine": "reports.readers.published:read_json",
     "experiments.readers.tables": "output.tables",
     "experiments.report": "reports.report",
     "experiments.results": "reports.results",

@@ -7,7 +7,7 @@ from typing import Any
 from dopamine_gm.config import loading
 from dopamine_gm.training import factory
 from dopamine_gm.training.runner import ResumableRunner
-from dopamine_gm.training.timing import Stopwatch
+from dopamine_gm.training.timing import phase_rates
 
 SECONDS = 2.0
 _ITERATIONS = 200  # of a million frames, each with its evaluation
@@ -35,12 +35,9 @@ def measure(agent: str, width: int) -> dict[str, Any]:
     with loading.set_aside():
         bindings = [*_BINDINGS, f"ResumableRunner.num_envs = {width}"]
         loading.parse([f"gin_configs/atari/{agent}.gin"], bindings)
-        runner, rates = ResumableRunner("never_written"), {}
+        runner = ResumableRunner("never_written")
         with contextlib.closing(runner.stage()) as stage:
-            for phase, seconds in (("train", SECONDS), ("eval", SECONDS / 4)):
-                stopwatch = Stopwatch(stage, phase)
-                stopwatch.skip(_WARM_UP + 4 * width + 8)
-                rates[phase] = stopwatch.rate(seconds, period=4)
+            rates = phase_rates(stage, _WARM_UP + 4 * width + 8, SECONDS)
         method = factory.method_name(runner.agent)
     settings = runner.settings
     each = settings.training_steps / rates["train"] + settings.evaluation_steps / rates["eval"]

@@ -8,7 +8,7 @@ import numpy as np
 from dopamine_gm.output import latex, text_table
 from dopamine_gm.reports.comparison import Comparison
 
-TITLES = {"iqm": "IQM", "median": "median", "mean": "mean"}
+TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean"}
 
 Summary = Sequence[dict[str, Any]]
 
@@ -18,7 +18,7 @@ def summary_table(summary: Summary) -> list[list[Any]]:
         [value if low == "-" else f"{value} [{low}, {high}]" for value, low, high in estimates]
         for estimates in (_estimates(summary, name) for name in TITLES)
     ]
-    table: list[list[Any]] = [["method", *TITLES.values(), "runs", "steps/s", "head size"]]
+    table: list[list[Any]] = [["method", "IQM", "median", "mean", "runs", "steps/s", "head size"]]
     for row, *cells in zip(summary, *columns, strict=True):
         speed = f"{row['steps_per_second']:,.0f}" if row["steps_per_second"] else "-"
         table.append([row["method"], *cells, row["runs"], speed, row["head_size"] or "-"])
@@ -38,9 +38,7 @@ def latex_table(summary: Summary, subject: str) -> str:
                 for value, low, high in estimates
             ]
         )
-    return latex.tabular(
-        [["Method", "IQM", "Median", "Mean"], *zip(*columns, strict=True)], subject
-    )
+    return latex.tabular([["Method", *TITLES.values()], *zip(*columns, strict=True)], subject)
 
 
 def game_table(comparison: Comparison, game: str) -> list[list[Any]]:

@@ -73,7 +73,7 @@ class _Sample(NamedTuple):
 
 
 def _sample(runner: Any, shortened: Callable[[], Any]) -> _Sample:
-    from dopamine_gm.training.timing import Stopwatch
+    from dopamine_gm.training.timing import Stopwatch, phase_rates
 
     with contextlib.closing(runner.stage()) as stage:
         random_play = Stopwatch(stage)
@@ -84,10 +84,8 @@ def _sample(runner: Any, shortened: Callable[[], Any]) -> _Sample:
 
     began, runner = time.perf_counter(), shortened()
     with contextlib.closing(runner.stage()) as stage:
-        for phase, seconds in (("train", _SECONDS), ("eval", _SECONDS / 4)):
-            stopwatch = Stopwatch(stage, phase)
-            stopwatch.skip(shrinking.WARM_UP + 32 * runner.usage.values["ResumableRunner.num_envs"])
-            rates[phase] = stopwatch.rate(seconds, period=4)
+        width = runner.usage.values["ResumableRunner.num_envs"]
+        rates |= phase_rates(stage, shrinking.WARM_UP + 32 * width, _SECONDS)
     start_up = time.perf_counter() - began - 1.25 * _SECONDS
     arrays = {k: v for k, v in runner.agent.state().items() if not k.startswith("replay/")}
     return _Sample(rates, start_up, random_play.episode_length, stored_step, arrays)
@@ -135,6 +133,13 @@ def cell_runner(cell: Cell, here: bool, more: Sequence[str] = ()) -> Any:
         return registration.create_own_runner(".unused", check_memory=False)
 
 
+def failure(cell: Cell, error: Exception) -> str:
+    """Call it while `error` is being handled."""
+    explains_itself = isinstance(error, errors.Error)
+    said = f" {errors.message(error)}" if explains_itself else f"\n{traceback.format_exc()}"
+    return f"{cell.label} on {cell.game}:{said}"
+
+
 def _packed(arrays: Iterable[np.ndarray]) -> int:
     return sum(len(piece) for array in arrays for piece in checkpoints.packed(array))
 
@@ -145,10 +150,7 @@ def _main() -> None:
         try:
             found[cell.label] = vars(_measure(cell, request["here"]))
         except Exception as error:
-            said = (
-                errors.message(error) if isinstance(error, errors.Error) else traceback.format_exc()
-            )
-            sys.exit(f"{cell.label} on {cell.game}: {said}")
+            sys.exit(failure(cell, error))
     print("\n" + json.dumps(found))
 
 

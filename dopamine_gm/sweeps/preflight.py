@@ -10,7 +10,6 @@ import json
 import os
 import subprocess
 import sys
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -147,10 +146,8 @@ def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, An
                     method.check_game(cell)
                 method.check_stored(cell)
             needs[name], idle[name] = method.needs(), method.idle
-        except errors.Error as error:
-            return {"error": f"{name} on {cell.game}: {errors.message(error)}"}
-        except Exception:
-            return {"error": f"{name} on {cell.game}:\n{traceback.format_exc()}"}
+        except Exception as error:
+            return {"error": measuring.failure(cell, error)}
         warnings += [
             f"Cells of {name} have run with {budget}. Only further iterations take the new lengths."
             for budget in sorted(method.other_budgets)

@@ -47,15 +47,12 @@ def run(
     if smoke:
         cells, base_dir = _shrunken(cells, needs), base_dir / SMOKE_FOLDER
         _say(f"A smoke run of {len(cells)} short cells, in {base_dir}. Its scores mean nothing.")
-    statuses = _survey(cells, base_dir)
-    for each in statuses if dry_run else ():
-        cell = each.cell
-        _say(f"# {cell.label!r} on {cell.game!r}, seed {cell.seed}: {each.state}")
-        _say(shlex.join(cell.command(base_dir)))
-    left = cost.Cost(statuses, base_dir, cluster.max_parallel if on_slurm else jobs, drop_replays)
-    if left.cells and not smoke and (dry_run or not left.surely_fits(needs)):
-        _estimate(left, needs, on_slurm, in_full=dry_run)
+    at_once = cluster.max_parallel if on_slurm else jobs
     if dry_run:
+        statuses = _survey(cells, base_dir)
+        _list_commands(statuses, base_dir)
+        if not smoke:
+            _tell_cost(cost.Cost(statuses, base_dir, at_once, drop_replays), needs, on_slurm)
         return 0
     if drop_replays:
         _say("Finished cells drop their replays. They can then be evaluated, but not extended.")
@@ -68,6 +65,8 @@ def run(
             _clear(base_dir)
         statuses, wanted = _survey(cells, base_dir), _TO_RUN if on_slurm else (*_TO_RUN, "running")
         to_run = [each.cell for each in statuses if each.state in wanted]
+        if not smoke:
+            _check_disk(cost.Cost(statuses, base_dir, at_once, drop_replays), needs, on_slurm)
         record = functools.partial(manifest.write_manifest, base_dir, cells)
         record()
         for each in statuses if drop_replays else ():
@@ -91,24 +90,40 @@ def run(
     return int(any(each.state != "finished" for each in statuses))
 
 
-def _estimate(
-    left: cost.Cost, needs: Mapping[str, preflight.Needs], on_slurm: bool, in_full: bool
-) -> None:
-    _say("Timing each method for a few seconds, on its first game.")
-    shares = processes.local_shares(1 if on_slurm else left.jobs)
-    try:
-        measured = measuring.measure(left.cells, shares, here=not on_slurm)
-    except RunError as error:
-        if in_full:
-            raise
-        console.warn(f"The disk may be too small. {error}")
+def _list_commands(statuses: Sequence[status.Status], base_dir: Path) -> None:
+    for each in statuses:
+        cell = each.cell
+        _say(f"# {cell.label!r} on {cell.game!r}, seed {cell.seed}: {each.state}")
+        _say(shlex.join(cell.command(base_dir)))
+
+
+def _tell_cost(left: cost.Cost, needs: Mapping[str, preflight.Needs], on_slurm: bool) -> None:
+    if not left.cells:
         return
-    if in_full:
-        _say(left.describe(needs, measured))
-    if in_full and on_slurm:
+    measured = _measure(left, on_slurm)
+    _say(left.describe(needs, measured))
+    if on_slurm:
         _say("The device and hours are this machine's. For a node's, do a dry run on one.")
     if warning := left.disk_warning(measured):
         console.warn(warning)
+
+
+def _check_disk(left: cost.Cost, needs: Mapping[str, preflight.Needs], on_slurm: bool) -> None:
+    """It only warns, and measures only if there is a doubt."""
+    if not left.cells or left.surely_fits(needs):
+        return
+    try:
+        warning = left.disk_warning(_measure(left, on_slurm))
+    except RunError as error:
+        warning = f"The disk may be too small. {error}"
+    if warning:
+        console.warn(warning)
+
+
+def _measure(left: cost.Cost, on_slurm: bool) -> dict[str, measuring.Measured]:
+    _say("Timing each method for a few seconds, on its first game.")
+    shares = processes.local_shares(1 if on_slurm else left.jobs)
+    return measuring.measure(left.cells, shares, here=not on_slurm)
 
 
 def _shrunken(

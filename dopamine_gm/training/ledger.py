@@ -192,11 +192,9 @@ class Ledger:
 
     def _load(self, checkpoint: checkpoints.Checkpoint) -> None:
         manifest = checkpoint.manifest
-        if manifest.get(checkpoints.ONLY_WEIGHTS):
-            self._had_learned = manifest.get("learned", True)
-            self._agent.restore(checkpoint.read, weights_only=True)
-        else:
-            self._agent.restore(checkpoint.read)
+        only_weights = manifest.get(checkpoints.ONLY_WEIGHTS, False)
+        self._agent.restore(checkpoint.read, only_weights)
+        self._had_learned = only_weights and manifest.get("learned", True)
         self.history, self.ran = History(**manifest["history"]), record.budgets(manifest)
         self._stored_config, self._parent = manifest["config"], manifest.get("parent")
         self._best_weights = {

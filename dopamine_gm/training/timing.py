@@ -56,3 +56,13 @@ class Stopwatch:
         with contextlib.suppress(_Enough):
             while True:
                 self._iteration.play_phase(after_round)
+
+
+def phase_rates(stage: Stage, skipped: int, seconds: float) -> dict[str, float]:
+    """Each phase's steps a second, after `skipped` steps. Evaluation gets a quarter as long."""
+    rates = {}
+    for phase, length in zip(PHASES, (seconds, seconds / 4), strict=True):
+        stopwatch = Stopwatch(stage, phase)
+        stopwatch.skip(skipped)
+        rates[phase] = stopwatch.rate(length, period=4)
+    return rates

@@ -97,9 +97,6 @@ def read_json(path: Path, text: str) -> list[Run]:
     return _of_records(path, content) if isinstance(content, list) else _by_game(path, content)
 
 
-read_dopamine = read_json
-
-
 def _by_game(path: Path, content: Any) -> list[Run]:
     """{game: [each run's final score]}, as shared for rliable, or one of those for each method."""
     if not (isinstance(content, dict) and content):
