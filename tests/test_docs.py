@@ -182,7 +182,9 @@ def test_the_minatar_table_gives_every_final_score_in_the_csv():
     assert table_under("MinAtar") == {
         method: [
             f"**{sum(scores) / len(scores):.1f}** ({', '.join(f'{x:.1f}' for x in scores)})"
-            for scores in games.values()
+            if (scores := games.get(f"MinAtar/{game}"))
+            else "-"
+            for game in ("Asterix", "Breakout", "Seaquest")
         ]
         for method, games in finals.items()
     }
