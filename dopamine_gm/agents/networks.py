@@ -14,7 +14,8 @@ from dopamine_gm.agents.last_layers import LastLayers, Layer
 from dopamine_gm.agents.state import Arrays, Reader
 from dopamine_gm.agents.torso import Torso
 
-# On a CPU, a network with fewer weights than this runs faster as one XLA program.
+# On a CPU, a network runs faster as one XLA program if it has fewer weights than this, and its
+# convolutions make fewer products for a state.
 _SMALL = 1_000_000
 _SMALL_PATCH = 40  # inputs to one filter. It gains at 36, and not at 90.
 _NORM_EPSILON = 1e-6  # as in Flax, for the bundled agents
@@ -179,7 +180,15 @@ class Network(BaseNetwork):
 
     def prefers_one_program(self, device: str) -> bool:
         size = sum(weight.shape.num_elements() for weight in self.weights.values())
-        return "GPU" in device or size < _SMALL
+        return "GPU" in device or max(size, self._convolution_products()) < _SMALL
+
+    def _convolution_products(self) -> float:
+        """For one state, as if with padding."""
+        places, products = math.prod(self._input_shape[:2]) * 1.0, 0.0
+        for kernel, stride in zip(self.kernels, self._strides, strict=False):
+            places /= stride**2
+            products += places * kernel.shape.num_elements()
+        return products
 
     def _weights_below(self, end: int) -> Weights:
         weights: Weights = {}
