@@ -195,6 +195,19 @@ def test_the_update_is_the_same_with_the_hidden_layers_outside_xla():
     assert "MatMul" in {op.type for op in agent.learner.update_function.graph.get_operations()}
 
 
+@pytest.mark.parametrize(
+    ("shape", "convolutions", "is_one_program"),
+    [((10, 10), [(16, 3, 1)], True), ((84, 84), [(32, 4, 4), (64, 3, 3)], False), ((9,), [], True)],
+)
+def test_a_cpu_leaves_heavy_convolutions_to_onednn_though_they_have_few_weights(
+    shape, convolutions, is_one_program
+):
+    torso = Torso(convolutions, [32])
+    agent = GMDQNAgent(3, observation_shape=shape, torso=torso, tf_device="/cpu:0")
+    assert agent.learner.jit_compile == is_one_program
+    assert agent.learner.online.prefers_one_program("GPU")
+
+
 def test_the_atari_update_is_one_xla_program_without_host_callbacks():
     settings = {"num_actions": 9, "metric": METRICS["mw2"], "risk": risk.Expectile(0.1)}
     learner = GMDQNAgent(jit_compile=True, gradient_clip=100.0, **settings).learner
