@@ -217,7 +217,7 @@ def test_the_check_catches_bad_bindings_changed_settings_and_too_many_jobs(tmp_p
             ("mq_figure_3", 96),
         ],
         *[("cartpole", 20), ("minatar", 100), ("atari", 60), ("demo", 6)],
-        *[("minatar_short", 48), ("qbert_short", 2), ("study", 32)],
+        *[("minatar_short", 48), ("seaquest_short", 9), ("qbert_short", 2), ("study", 32)],
         *[("minatar_tuned", 45), ("jensen_tsallis", 3), ("minatar_parts", 15), ("atari_tuned", 2)],
     ],
 )
