@@ -9,6 +9,8 @@ from pathlib import Path
 from dopamine_gm.output import console
 
 _INSTALLED = {"site-packages", "dist-packages"}
+# The last is multiprocessing's second name for whichever script is running.
+_SKIPPED = {"dopamine_gm", "gin_configs", "__mp_main__"}
 
 
 def fingerprints() -> dict[str, str]:
@@ -18,15 +20,13 @@ def fingerprints() -> dict[str, str]:
     for name, module in list(sys.modules.items()):
         # Not getattr, which would wake a module that loads lazily.
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or name.partition(".")[0] in ("dopamine_gm", "gin_configs"):
+        if not isinstance(file, str) or name.partition(".")[0] in _SKIPPED:
             continue
         path = Path(file)
         installed = file.startswith(not_theirs) or _INSTALLED.intersection(path.parts)
         if path.suffix == ".py" and not installed and path.is_file():
-            source = path.read_bytes()
-            found[path.name if name == "__main__" else name] = hashlib.sha256(source).hexdigest()[
-                :16
-            ]
+            digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+            found[path.name if name == "__main__" else name] = digest
     return found
 
 

@@ -1,6 +1,9 @@
 """A run's record is true, and its identity is what it used."""
 
+import ast
 import json
+import subprocess
+import sys
 
 import gin
 import numpy as np
@@ -103,6 +106,18 @@ def test_an_edited_module_is_named(tmp_path, monkeypatch, capsys):
     runs.run(tmp_path / "run", GM, bindings)
     dopamine_gm.load_policy(tmp_path / "run")
     assert capsys.readouterr().err.count("Warning: edited_part changed since") == 2
+
+
+def test_another_script_is_not_taken_for_an_edit_of_the_first(tmp_path):
+    def fingerprints(name, last_line):
+        lines = ["import multiprocessing", "from dopamine_gm.runs import user_modules"]
+        lines += ["print(user_modules.fingerprints())", last_line]
+        (tmp_path / name).write_text("\n".join(lines))
+        return ast.literal_eval(subprocess.check_output([sys.executable, tmp_path / name]).decode())
+
+    trained = fingerprints("train.py", "# trains")
+    assert dict(trained.items() - fingerprints("load.py", "# loads").items()).keys() == {"train.py"}
+    assert fingerprints("train.py", "# edited")["train.py"] != trained["train.py"]
 
 
 def test_the_seed_counts_under_dopamines_stock_runner(tmp_path):
