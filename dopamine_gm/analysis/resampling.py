@@ -3,7 +3,10 @@
 import numpy as np
 from scipy import sparse, stats
 
+from dopamine_gm import binomial
+
 RESAMPLES = 1000
+_ROUNDING = 1e-24  # a variance this small is that of equal numbers
 
 
 def mean_interval(values: np.ndarray, episodes: np.ndarray, seed: int = 0) -> np.ndarray | None:
@@ -19,6 +22,23 @@ def mean_interval(values: np.ndarray, episodes: np.ndarray, seed: int = 0) -> np
     draws = (_times_drawn(len(sizes), rng) for _ in range(RESAMPLES))
     means = [times @ sums / (times @ sizes) for times in draws]
     return _around(values.mean(0), np.std(means, 0), len(sizes))
+
+
+def share_interval(hits: np.ndarray, episodes: np.ndarray, seed: int = 0) -> np.ndarray | None:
+    """As `mean_interval`, for hits [T, ...] that may be rare, or that may never have come.
+
+    It is Clopper and Pearson's, for as many independent trials as would vary as much as these
+    (Korn and Graubard 1998). Where nothing varies, each episode counts as one trial.
+    """
+    if (ends := mean_interval(hits, episodes, seed)) is None:
+        return None
+    share = hits.mean(0)
+    variance = ((ends[1] - share) / stats.norm.ppf(0.975)) ** 2
+    varies = variance > _ROUNDING
+    trials = np.where(
+        varies, share * (1 - share) / np.where(varies, variance, 1), len(np.unique(episodes))
+    )
+    return binomial.interval(share, trials)
 
 
 def cvar_interval(scores: np.ndarray, alpha: float, seed: int = 0) -> np.ndarray | None:

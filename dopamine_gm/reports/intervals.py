@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from dopamine_gm import binomial
 from dopamine_gm.reports import aggregates
 from dopamine_gm.reports.aggregates import Estimate
 
@@ -75,10 +76,7 @@ def _binomial(share: Any, counts: Sequence[int]) -> Estimate:
     """Clopper and Pearson's (1934) interval, for a mean of shares of so many trials each."""
     if min(counts) < 2:
         return Estimate.alone(share)
-    trials = len(counts) * stats.hmean(counts)
-    hits, misses = trials * share, trials * (1 - share)
-    low = np.where(hits > 0, stats.beta.ppf(0.025, hits, misses + 1), 0)
-    return Estimate(share, low, np.where(misses > 0, stats.beta.ppf(0.975, hits + 1, misses), 1))
+    return Estimate(share, *binomial.interval(share, len(counts) * stats.hmean(counts)))
 
 
 class Intervals(NamedTuple):

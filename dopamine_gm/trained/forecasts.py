@@ -70,9 +70,9 @@ class Forecasts:
     def _summary(self, figures: dict[str, np.ndarray], numbers: np.ndarray) -> dict[str, Any]:
         intervals = {}
         for name, values in figures.items():
-            ends = resampling.mean_interval(values, numbers, self._seed)
-            if ends is not None:
-                intervals[name] = (ends.clip(0, 1) if name in _SHARES else ends).tolist()
+            interval = resampling.share_interval if name in _SHARES else resampling.mean_interval
+            if (ends := interval(values, numbers, self._seed)) is not None:
+                intervals[name] = ends.tolist()
         means = {name: values.mean(0).tolist() for name, values in figures.items()}
         return {"states": len(numbers), **means, "intervals": intervals}
 

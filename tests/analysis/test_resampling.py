@@ -15,14 +15,30 @@ def is_about_95_percent(hits):
     return stats.binomtest(sum(hits), len(hits), 0.95).pvalue > 0.01
 
 
-def test_an_interval_of_coverage_allows_for_states_that_agree():
+@pytest.mark.parametrize("interval", [resampling.mean_interval, resampling.share_interval])
+def test_an_interval_of_coverage_allows_for_states_that_agree(interval):
     """All the states of an episode hit or miss together, and episodes differ in length."""
     rng, hits = np.random.default_rng(0), []
     for _ in range(200):
         episodes = np.repeat(np.arange(100), rng.integers(1, 30, 100))
-        low, high = resampling.mean_interval((rng.random(100) < 0.5)[episodes], episodes)
+        low, high = interval((rng.random(100) < 0.5)[episodes], episodes)
         hits.append(low <= 0.5 <= high)
     assert is_about_95_percent(hits)
+
+
+@pytest.mark.parametrize("hits", [0, 1, 15, 29, 30])
+@pytest.mark.parametrize("length", [1, 7])
+def test_a_share_is_as_uncertain_as_that_of_so_many_episodes(hits, length, monkeypatch):
+    monkeypatch.setattr(resampling, "RESAMPLES", 2000)
+    episodes = np.repeat(np.arange(30), length)
+    exact = stats.binomtest(hits, 30).proportion_ci()
+    assert resampling.share_interval(episodes < hits, episodes) == pytest.approx(exact, abs=0.02)
+
+
+def test_an_interval_covers_a_rare_share_from_few_tries():
+    rng, tries = np.random.default_rng(0), np.arange(30)
+    low, high = resampling.share_interval(rng.random((30, 2000)) < 0.05, tries)
+    assert np.mean((low <= 0.05) & (high >= 0.05)) >= 0.95
 
 
 def test_an_interval_of_cvar_covers_the_normals():
