@@ -165,7 +165,7 @@ def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypat
 def table_under(heading):
     section = (runs.ROOT / "docs/results.md").read_text().split(f"\n## {heading}\n")[1]
     lines = re.search(r"\n\n(\|.*?)\n\n", section, re.DOTALL)[1].splitlines()
-    return {name: cells for name, *cells in (line.strip("| ").split(" | ") for line in lines[2:])}
+    return [line.strip("| ").split(" | ") for line in lines[2:]]
 
 
 def our_runs(returns):
@@ -191,13 +191,13 @@ def test_the_minatar_table_gives_every_final_score_in_the_csv():
 
 
 def test_the_atari_table_gives_the_training_returns_in_the_csv():
-    rows = {}
+    expected = []
     for run in our_runs("train"):
-        if run.game == "Qbert":
-            assert run.frames[[9, -1]] == pytest.approx([1e6, 2e6], rel=0.01)
-            parts = run.scores[:10], run.scores[10:], run.scores[-1:]
-            rows[run.method] = [f"{part.mean():.0f}" for part in parts]
-    assert table_under("Atari") == rows
+        millions = np.ceil(run.frames / 1e6 - 0.05)  # an iteration runs on to its episode's end
+        means = [run.scores[millions == each].mean() for each in np.unique(millions)]
+        cells = [f"{x:,.{int(run.game == 'Pong')}f}".replace("-", "−") for x in means]
+        expected.append([run.game, run.method, *cells, *"-" * (5 - len(cells))])
+    assert sorted(table_under("Atari")) == sorted(expected)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
