@@ -59,11 +59,28 @@ def test_the_manuals_python_examples_against_exact_answers():
     )
 
 
+def train_as_in_the_readme(folder):
+    (command,) = [text for text in examples("README.md", "sh") if f"--base_dir {folder} " in text]
+    name = re.search(r"--gin_files (\S+)", command)[1]
+    runs.run(folder, name, [*re.findall(r'--gin_bindings "(.*?)"', command), *runs.TINY])
+
+
+def test_the_readmes_strongest_agent_trains(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    train_as_in_the_readme("runs/asterix")
+    policy = dopamine_gm.load_policy("runs/asterix")
+    assert policy.environment.game == "Asterix"
+    assert {"Munchausen", "Forecast"} <= set(policy.info.parts)
+
+
+def test_the_tuned_settings_take_a_risk_measure_as_the_manual_says(tmp_path):
+    bindings = ["GMDQNAgent.risk = @CVaR()", "CVaR.alpha = 0.25", "GMDQNAgent.target = @Double()"]
+    assert "Double" in runs.build(tmp_path, "minatar/gm_dqn_tuned", bindings).agent.info.parts
+
+
 def test_the_readmes_training_example_and_loading_its_policy(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (command,) = [text for text in examples("README.md", "sh") if "run.sh train" in text]
-    folder, name = re.findall(r"--(?:base_dir|gin_files) (\S+)", command)
-    runs.run(folder, name, [*re.findall(r'--gin_bindings "(.*)"', command), *runs.TINY])
+    train_as_in_the_readme("runs/qbert")
     exec(*examples("docs/trained-agents.md", "python"), {})
     printed = capsys.readouterr().out
     assert "GM-DQN (MixtureWasserstein) on Qbert" in printed
@@ -163,7 +180,7 @@ def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypat
 
 
 def table_under(heading):
-    section = (runs.ROOT / "docs/results.md").read_text().split(f"\n## {heading}\n")[1]
+    section = (runs.ROOT / "docs/results.md").read_text().split(f"## {heading}\n")[1]
     lines = re.search(r"\n\n(\|.*?)\n\n", section, re.DOTALL)[1].splitlines()
     return [line.strip("| ").split(" | ") for line in lines[2:]]
 
@@ -173,21 +190,24 @@ def our_runs(returns):
     return sorted(curves, key=lambda run: (run.game, run.seed))
 
 
-def test_the_minatar_table_gives_every_final_score_in_the_csv():
+def test_the_minatar_tables_give_every_final_score_in_the_csv():
     finals = {}
     for run in our_runs("eval"):
         if run.game.startswith("MinAtar/"):
             assert run.iterations[-1] == 10
             finals.setdefault(run.method, {}).setdefault(run.game, []).append(run.scores[-1])
-    assert table_under("MinAtar") == {
-        method: [
-            f"**{sum(scores) / len(scores):.1f}** ({', '.join(f'{x:.1f}' for x in scores)})"
-            if (scores := games.get(f"MinAtar/{game}"))
-            else "-"
-            for game in ("Asterix", "Breakout", "Seaquest")
-        ]
-        for method, games in finals.items()
-    }
+
+    def cell(scores):
+        each = ", ".join(f"{x:.1f}" for x in scores)
+        return f"**{sum(scores) / len(scores):.1f}** ({each})" if scores else "-"
+
+    shown = table_under("MinAtar")
+    shown += [[method, asterix, "-", "-"] for method, asterix, _ in table_under("Tuned settings")]
+    games = [f"MinAtar/{game}" for game in ("Asterix", "Breakout", "Seaquest")]
+    assert sorted(shown) == sorted(
+        [method, *(cell(scores.get(game, [])) for game in games)]
+        for method, scores in finals.items()
+    )
 
 
 def test_the_atari_table_gives_the_training_returns_in_the_csv():
