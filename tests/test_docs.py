@@ -59,15 +59,16 @@ def test_the_manuals_python_examples_against_exact_answers():
     )
 
 
-def train_as_in_the_readme(folder):
+def train_as_in_the_readme(folder, *more):
     (command,) = [text for text in examples("README.md", "sh") if f"--base_dir {folder} " in text]
     name = re.search(r"--gin_files (\S+)", command)[1]
-    runs.run(folder, name, [*re.findall(r'--gin_bindings "(.*?)"', command), *runs.TINY])
+    bindings = re.findall(r'--gin_bindings "(.*?)"', command)
+    runs.run(folder, name, [*bindings, *runs.TINY, *more])
 
 
 def test_the_readmes_strongest_agent_trains(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    train_as_in_the_readme("runs/asterix")
+    train_as_in_the_readme("runs/asterix", "replay_capacity = 400", "Runner.training_steps = 400")
     policy = dopamine_gm.load_policy("runs/asterix")
     assert policy.environment.game == "Asterix"
     assert {"Munchausen", "Forecast"} <= set(policy.info.parts)
@@ -212,7 +213,7 @@ def test_the_minatar_tables_give_every_final_score_in_the_csv():
 
 def test_the_atari_table_gives_the_training_returns_in_the_csv():
     expected = []
-    for run in our_runs("train"):
+    for run in (run for run in our_runs("train") if not run.game.startswith("MinAtar/")):
         millions = np.ceil(run.frames / 1e6 - 0.05)  # an iteration runs on to its episode's end
         means = [run.scores[millions == each].mean() for each in np.unique(millions)]
         cells = [f"{x:,.{int(run.game == 'Pong')}f}".replace("-", "−") for x in means]
