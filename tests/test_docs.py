@@ -215,6 +215,7 @@ def test_the_atari_table_gives_the_training_returns_in_the_csv():
     expected = []
     for run in (run for run in our_runs("train") if not run.game.startswith("MinAtar/")):
         millions = np.ceil(run.frames / 1e6 - 0.05)  # an iteration runs on to its episode's end
+        assert run.frames[-1] == pytest.approx(1e6 * millions[-1], rel=0.01)
         means = [run.scores[millions == each].mean() for each in np.unique(millions)]
         cells = [f"{x:,.{int(run.game == 'Pong')}f}".replace("-", "−") for x in means]
         expected.append([run.game, run.method, *cells, *"-" * (5 - len(cells))])
