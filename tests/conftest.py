@@ -14,6 +14,11 @@ import hypothesis
 import jax
 import pytest
 
+from dopamine_gm.machine import cpu
+
+# Before any test imports TensorFlow, or an older processor's runs would all warn that it is off.
+cpu.prefer_onednn()
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
