@@ -38,6 +38,7 @@ SHARED = {
     "double": ("Double", ["AGENT.target = @Double()"]),
     "munchausen": ("Munchausen", ["AGENT.target = @Munchausen()"]),
     "forecast": ("Forecast", ["AGENT.forecast = @Forecast()"]),
+    "clock": ("Forecast clock=True", ["AGENT.forecast = @Forecast()", "Forecast.clock = True"]),
     "prioritized": ("Prioritized", ["AGENT.replay_scheme = 'prioritized'"]),
     "layer_norm": ("LayerNorm", ["Torso.layer_norm = True"]),
     "dueling": ("Dueling", ["Torso.dueling = True"]),

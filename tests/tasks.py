@@ -192,6 +192,17 @@ class ShortOrLong(Plain):
         return np.zeros(3, np.float32), 1.0, ends, False, {}
 
 
+class Countdown(Plain):
+    """Four steps that look alike, and each pay N(1, 0.3²)."""
+
+    def observe(self):
+        return np.ones(3, np.float32)
+
+    def step(self, action):
+        self.time += 1
+        return self.observe(), self.np_random.normal(1, 0.3), self.time == 4, False, {}
+
+
 gym.register("Adapted-v0", entry_point=lambda: Adapter(OldGym()))
 for task in (Plain, *Plain.__subclasses__()):
     gym.register(f"{task.__name__}-v0", entry_point=task)

@@ -29,6 +29,7 @@ class Sample(NamedTuple):
     weights: Any  # [B]: importance weights, or None for a uniform sample
     longer: Batch | None  # the same states and actions, over a forecast's horizon
     stocks: Any = None  # [B], under `EpisodeCVaR`
+    times: Any = None  # [B, 2], for a clock: the step in its episode at each end of `longer`
 
     @property
     def next_stocks(self) -> tf.Tensor:
@@ -48,6 +49,7 @@ class Layout:
     forecast_horizon: int = 0  # 0 for no forecast
     num_envs: int = 1  # that fill the replay
     stocked: bool = False
+    timed: bool = False
 
     @functools.cached_property
     def _fields(self) -> dict[str, tuple[slice, np.dtype, tuple[int, ...]]]:
@@ -60,6 +62,8 @@ class Layout:
             named["weights"] = (np.float32, ())
         if self.stocked:
             named["stocks"] = (np.float32, ())
+        if self.timed:
+            named["times"] = (np.int32, (2,))
         fields, start = {}, 0
         for name, (dtype, shape) in named.items():
             end = start + self.batch_size * math.prod(shape) * np.dtype(dtype).itemsize
@@ -102,4 +106,4 @@ def _sample(fields: dict[str, Any]) -> Sample:
     batch = Batch._make(fields[name] for name in Batch._fields)
     longer = {name: fields[stored] for name, stored in _LONGER.items() if stored in fields}
     forecast = batch._replace(**longer) if longer else None
-    return Sample(batch, fields.get("weights"), forecast, fields.get("stocks"))
+    return Sample(batch, fields.get("weights"), forecast, fields.get("stocks"), fields.get("times"))

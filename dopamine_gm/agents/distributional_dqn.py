@@ -77,6 +77,7 @@ class DistributionalDQN(Arguments, interface.Agent):
             forecast_horizon=self.forecast.horizon if self.forecast else 0,
             num_envs=self.num_envs,
             stocked=isinstance(self.risk, risks.EpisodeCVaR),
+            timed=bool(self.forecast and self.forecast.clock),
         )
         # Among many environments, a tiny warm-up might end before any has a whole transition.
         reach = max(self.update_horizon, self._layout.forecast_horizon)
@@ -142,6 +143,7 @@ class DistributionalDQN(Arguments, interface.Agent):
             support=self.translator.scaling.support(objective.head.support),
             return_scale=self.translator.scaling.scale,
             needs_rewards=self._layout.stocked,
+            has_clock=self._layout.timed,
             support_settings="CategoricalHead.vmin and vmax" if objective.head.support else "",
             tf32=devices.allows_tf32(
                 self._device, tf.config.experimental.tensor_float_32_execution_enabled()
@@ -197,8 +199,7 @@ class DistributionalDQN(Arguments, interface.Agent):
     def assessment(
         self, measure: risks.RiskMeasure | None = None
     ) -> tuple[Assessment, list[tf.Variable]]:
-        assess, variables = super().assessment(measure)
-        return assess if measure else self._assess, variables
+        return functools.partial(self._assess, measure=measure), self.as_tensorflow()[1]
 
     def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]:
         return self.returns, [*self.learner.online.weights.values(), *self.translator.variables]
@@ -293,12 +294,18 @@ class DistributionalDQN(Arguments, interface.Agent):
             self.epsilon_train,
         )
 
-    def _assess(self, states: tf.Tensor) -> tuple[Distribution, tf.Tensor]:
+    def _assess(
+        self,
+        states: tf.Tensor,
+        times: tf.Tensor | None = None,
+        measure: risks.RiskMeasure | None = None,
+    ) -> tuple[Distribution, tf.Tensor]:
         objective, up = self.learner.objective, self.translator.scaling.up
-        outputs, ranking = self._outputs(states), self.action_ranking()
+        outputs, ranking = self._outputs(states), self.action_ranking(measure)
         if isinstance(ranking, risks.EpisodeCVaR):
             ranking = ranking.at(states[:, -1, 0])
-        return up(objective.forecast(outputs)), ranking(up(objective.control(outputs)))
+        returns = up(objective.forecast(outputs, times))
+        return returns, ranking(returns if measure else up(objective.control(outputs)))
 
     def _outputs(self, states: tf.Tensor) -> tf.Tensor:
         return self.learner.online(self.translator.inputs(states))
@@ -334,6 +341,7 @@ class DistributionalDQN(Arguments, interface.Agent):
         )
         bias = np.tile(objective.head.initial_bias(), (self.num_actions, 1))
         online, frozen = self._build_network(bias), self._build_network(bias)
+        objective.clocks = online.last.clock, frozen.last.clock
         objective.check(self._layout, self.num_actions)
         jit_compile = self.jit_compile
         if jit_compile is None:
@@ -348,11 +356,10 @@ class DistributionalDQN(Arguments, interface.Agent):
 
     def _build_network(self, bias: np.ndarray) -> BaseNetwork:
         shape, rng = self.translator.input_shape, np.random.default_rng(self.seed)
-        forecast = self.forecast is not None
         if self.network:
-            return KerasNetwork(self.network, self.torso, shape, bias, rng, forecast)
+            return KerasNetwork(self.network, self.torso, shape, bias, rng, self.forecast)
         # It rounds differently, and one environment must repeat the runs of earlier releases.
         unfold = self.num_envs > 1 and "CPU" in self._device
         return Network(
-            self.torso, shape, bias, rng, self.precision, self.jit_hidden, forecast, unfold
+            self.torso, shape, bias, rng, self.precision, self.jit_hidden, self.forecast, unfold
         )

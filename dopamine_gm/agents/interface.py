@@ -16,9 +16,10 @@ from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 
 # From states [B, *observation, stack] to the actions' returns and values, each of batch [B, A].
-Predictor = Callable[[np.ndarray], tuple[Distribution, np.ndarray]]
+# If the agent `has_clock`, each state's step in its episode may follow, as int32 [B].
+Predictor = Callable[..., tuple[Distribution, np.ndarray]]
 # The same in TensorFlow's ops.
-Assessment = Callable[[tf.Tensor], tuple[Distribution, tf.Tensor]]
+Assessment = Callable[..., tuple[Distribution, tf.Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,7 @@ class AgentInfo:
         support_settings: the bindings that would widen that.
         return_scale: the unit in which it learns returns, or None until it has found one.
         needs_rewards: whether its actions depend on the episode's rewards so far.
+        has_clock: whether its `predictor` and `assessment` also take times.
         tf32: whether its device may multiply float32 numbers as TF32.
     """
 
@@ -66,6 +68,7 @@ class AgentInfo:
     tf32: bool = False
     return_scale: float | None = None
     needs_rewards: bool = False
+    has_clock: bool = False
 
 
 class Outcomes(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm import seeding
+from dopamine_gm.agents.forecast import Forecast
 from dopamine_gm.agents.last_layers import LastLayers
 from dopamine_gm.agents.networks import BaseNetwork
 from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
@@ -49,7 +50,7 @@ class KerasNetwork(BaseNetwork):
         state_shape: Sequence[int],
         head_bias: np.ndarray,
         rng: np.random.Generator,
-        forecast: bool = False,
+        forecast: Forecast | None = None,
     ) -> None:
         *observation_shape, stack_size = state_shape
         is_image = len(observation_shape) in (2, 3)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from dopamine_gm.agents.forecast import Clock, Forecast
+
 
 @dataclasses.dataclass
 class Layer:
@@ -49,7 +51,7 @@ class LastLayers:
         head_bias: np.ndarray,
         rng: np.random.Generator,
         dueling: bool,
-        forecast: bool,
+        forecast: Forecast | None,
     ) -> None:
         def layer(bias: np.ndarray) -> Layer:
             return Layer.draw([features, bias.size], rng, bias.ravel())
@@ -58,6 +60,7 @@ class LastLayers:
         self.head = layer(head_bias)
         self._state = layer(head_bias.mean(0)) if dueling else None
         self._forecast = layer(head_bias) if forecast else None
+        self.clock = Clock(head_bias.shape) if forecast and forecast.clock else None
 
     def weights(self, head_name: str | int) -> dict[str, tf.Variable]:
         state = self._state.named("state") if self._state else {}
@@ -65,7 +68,8 @@ class LastLayers:
 
     @property
     def forecast_weights(self) -> dict[str, tf.Variable]:
-        return self._forecast.named("forecast") if self._forecast else {}
+        clock = {"kernel_clock": self.clock.kernel} if self.clock else {}
+        return self._forecast.named("forecast") | clock if self._forecast else {}
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         features = tf.cast(features, tf.float32)

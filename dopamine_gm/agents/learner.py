@@ -127,7 +127,7 @@ class Learner:
             return self.online(states)  # A measurement must not move any state of the network.
 
         sample = self._translator.sample(packed)
-        control, forecast = self.objective.pairs(online, self.target, sample)
+        control, *forecasts = self.objective.pairs(online, self.target, sample)
         prediction = self._translator.scaling.up(control.prediction)
         figures = {
             "Loss": self.objective.metric(*control),
@@ -138,6 +138,6 @@ class Learner:
         if isinstance(prediction, Mixture):
             is_live = tf.cast(prediction.weights > _LIVE_WEIGHT, tf.float32)
             figures["LiveComponents"] = tf.reduce_sum(is_live, -1)
-        if forecast:
-            figures["ForecastLoss"] = self.objective.yardstick(*forecast)
+        if forecasts:
+            figures["ForecastLoss"] = self.objective.yardstick(*forecasts[-1])
         return {name: tf.reduce_mean(figure) for name, figure in figures.items()}

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.agents import compiled
+from dopamine_gm.agents.forecast import Forecast
 from dopamine_gm.agents.last_layers import LastLayers, Layer
 from dopamine_gm.agents.state import Arrays, Reader
 from dopamine_gm.agents.torso import Torso
@@ -134,7 +135,7 @@ class Network(BaseNetwork):
         head_bias: the first outputs, shape [actions, size].
         precision: the type in which updates run the layers below the last. Weights stay float32.
         jit_hidden: false keeps the hidden layers out of XLA wherever the convolutions are.
-        forecast: whether it has a second head.
+        forecast: gives it a second head.
         unfold: lets a small first convolution be a matrix product, which is faster on a CPU.
     """
 
@@ -146,7 +147,7 @@ class Network(BaseNetwork):
         rng: np.random.Generator,
         precision: str = "float32",
         jit_hidden: bool = True,
-        forecast: bool = False,
+        forecast: Forecast | None = None,
         unfold: bool = False,
     ) -> None:
         *observation_shape, stack_size = state_shape

@@ -1,12 +1,13 @@
 """The loss, as a function of the online network and its frozen copy."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.agents.batch import Batch, Layout, Sample
+from dopamine_gm.agents.batch import Layout, Sample
+from dopamine_gm.agents.forecast import Clock
 from dopamine_gm.agents.heads import Head
 from dopamine_gm.agents.networks import Forward
 from dopamine_gm.agents.targets import Greedy, Returns, Target
@@ -32,6 +33,7 @@ class Objective:
         yardstick: trains a forecast, and gives priorities. Unlike some metrics, the default is a
             true distance, finite against a terminal target, and with unbiased gradients.
         likelihood_weight: that of `weights_log_loss`, which is added for each head.
+        clocks: the online network's and the frozen one's, if the forecast has them.
     """
 
     head: Head
@@ -41,6 +43,7 @@ class Objective:
     target: Target = dataclasses.field(default_factory=Greedy)
     yardstick: Metric = dataclasses.field(default_factory=Cramer)
     likelihood_weight: float = 0.0
+    clocks: tuple[Clock | None, Clock | None] = (None, None)
 
     def loss(
         self, online: Forward, frozen: Forward, sample: Sample
@@ -49,13 +52,12 @@ class Objective:
 
         For a weighted sample, also each transition's distance [B], to be its priority.
         """
-        control, forecast = self.pairs(online, frozen, sample)
+        control, *forecasts = pairs = self.pairs(online, frozen, sample)
         losses = self.metric.surrogate(*control)
-        if forecast:
+        for forecast in forecasts:
             losses += self.yardstick.surrogate(*forecast)
-        for pair in (control, forecast) if self.likelihood_weight else ():
-            if pair:
-                losses += self.likelihood_weight * weights_log_loss(*pair)  # type: ignore[arg-type]
+        for pair in pairs if self.likelihood_weight else ():
+            losses += self.likelihood_weight * weights_log_loss(*pair)  # type: ignore[arg-type]
         if isinstance(self.risk, EpisodeCVaR):
             losses += self.risk.loss(sample.stocks, *control)  # type: ignore[arg-type]
         if sample.weights is None:
@@ -63,8 +65,8 @@ class Objective:
         distances = tf.sqrt(tf.maximum(self.yardstick(*control), 0))
         return tf.reduce_mean(sample.weights * losses), distances
 
-    def pairs(self, online: Forward, frozen: Forward, sample: Sample) -> tuple[Pair, Pair | None]:
-        """That of the head which chooses actions, and that of the forecast if there is one."""
+    def pairs(self, online: Forward, frozen: Forward, sample: Sample) -> list[Pair]:
+        """That of the head which chooses actions, then any forecast's, and then its clock's."""
         batch = sample.batch
         risk = self.risk
         if isinstance(risk, EpisodeCVaR):
@@ -74,17 +76,19 @@ class Objective:
         prediction = self.control(outputs).select(batch.actions)
         control = self._pair(prediction, self.update_rule(prediction, bellman))
         if sample.longer is None:
-            return control, None
-        forecast = self.forecast(outputs).select(batch.actions)
-        return control, self._pair(forecast, self._forecast_target(frozen, sample.longer))
+            return [control]
+        return [control, *self._forecast_pairs(outputs, frozen(sample.longer.next_states), sample)]
 
     def control(self, outputs: tf.Tensor) -> Distribution:
         """The returns that choose actions, from raw outputs [B, actions, size]."""
         return self.head(outputs[..., : self.head.size])
 
-    def forecast(self, outputs: tf.Tensor) -> Distribution:
-        """The second head's returns, or the only head's."""
-        return self.head(outputs[..., -self.head.size :])
+    def forecast(
+        self, outputs: tf.Tensor, times: tf.Tensor | None = None, is_frozen: bool = False
+    ) -> Distribution:
+        """The second head's returns, or the only head's. A clock corrects them for `times` [B]."""
+        outputs, clock = outputs[..., -self.head.size :], self.clocks[is_frozen]
+        return self.head(clock(outputs, times) if clock and times is not None else outputs)
 
     def check(self, layout: Layout, num_actions: int) -> None:
         """Refuses parts that have no meaning together, by trying them on one blank transition."""
@@ -96,10 +100,19 @@ class Objective:
 
         self.loss(untrained, untrained, one.for_networks(tf.zeros(one.size, tf.uint8)))
 
-    def _forecast_target(self, frozen: Forward, longer: Batch) -> Distribution:
-        outputs = frozen(longer.next_states)
-        choice = tf.argmax(self.risk(self.control(outputs)), -1)
-        return self.forecast(outputs).select(choice).affine(longer.rewards, longer.discounts)
+    def _forecast_pairs(self, outputs: tf.Tensor, later: tf.Tensor, sample: Sample) -> list[Pair]:
+        """The forecast is also learned without its clock, for callers that know no time."""
+        longer: Any = sample.longer
+        choice = tf.argmax(self.risk(self.control(later)), -1)
+
+        def pair(now: tf.Tensor | None = None, then: tf.Tensor | None = None) -> Pair:
+            rest = self.forecast(later, then, is_frozen=True).select(choice)
+            prediction = self.forecast(outputs, now).select(longer.actions)
+            return self._pair(prediction, rest.affine(longer.rewards, longer.discounts))
+
+        return (
+            [pair()] if sample.times is None else [pair(), pair(*tf.unstack(sample.times, axis=1))]
+        )
 
     def _pair(self, prediction: Distribution, target: Distribution) -> Pair:
         return Pair(prediction, self.head.project(target).map(tf.stop_gradient))

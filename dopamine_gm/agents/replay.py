@@ -38,6 +38,8 @@ class Replay:
         self._kinds = np.zeros(capacity, np.uint8)
         # How many earlier frames of its episode a slot's stack holds.
         self._depths = np.zeros(capacity, np.uint8)
+        # For a clock: how many steps of its episode came before a slot.
+        self._times = np.zeros(capacity * layout.timed, np.int32)
 
     @classmethod
     def nbytes(cls, layout: Layout, capacity: int) -> int:
@@ -78,12 +80,14 @@ class Replay:
     def gather(self, steps: np.ndarray) -> np.ndarray:
         """The packed batch that starts at the steps with these numbers."""
         packed = np.empty(self.layout.size, np.uint8)
-        batch, _, longer, _ = self.layout.view_all(packed)
+        batch, _, longer, _, times = self.layout.view_all(packed)
         batch.actions[:] = self._actions[steps % self.capacity]
         self._stack(steps, batch.states)
         self._follow(steps, self._horizon, batch)
         if longer:
-            self._follow(steps, self.layout.forecast_horizon, longer)
+            reached = self._follow(steps, self.layout.forecast_horizon, longer)
+            if self.layout.timed:
+                times[:] = self._times[np.column_stack([steps, reached]) % self.capacity]
         return packed
 
     def state(self) -> Arrays:
@@ -105,7 +109,7 @@ class Replay:
             "replay/rewards": self._rewards,
             "replay/kinds": self._kinds,
             "replay/depths": self._depths,
-        }
+        } | ({"replay/times": self._times} if self.layout.timed else {})
 
     def _usable(self) -> tuple[np.ndarray, np.ndarray]:
         """Within each lane, the first step that can be drawn, and the one after the last."""
@@ -118,8 +122,8 @@ class Replay:
     def _is_cut(self, steps: np.ndarray) -> np.ndarray:
         return self._kinds[steps % self.capacity] == _CUT
 
-    def _follow(self, steps: np.ndarray, horizon: int, out: Batch) -> None:
-        """Fills in the rewards, discounts and next states of up to `horizon` steps."""
+    def _follow(self, steps: np.ndarray, horizon: int, out: Batch) -> np.ndarray:
+        """Fills in what followed for up to `horizon` steps, and gives the steps then reached."""
         window = (steps[:, None] + np.arange(horizon) * self._lanes) % self.capacity
         kinds = self._kinds[window]
         ends = kinds != _STEP
@@ -129,12 +133,16 @@ class Replay:
         weights = counted * self._discounts[:horizon]
         out.rewards[:] = np.einsum("bn,bn...->b...", weights, self._rewards[window])
         out.discounts[:] = self._discounts[lengths] * ~terminal
-        self._stack(steps + lengths * self._lanes, out.next_states)
+        self._stack(reached := steps + lengths * self._lanes, out.next_states)
+        return reached
 
     def _write(
         self, observation: np.ndarray, action: int, reward: float | np.ndarray, kind: int, lane: int
     ) -> None:
         slot = (self._counts[lane] * self._lanes + lane) % self.capacity
+        if self.layout.timed:
+            goes_on = self._counts[lane] and self._kinds[slot - self._lanes] == _STEP
+            self._times[slot] = self._times[slot - self._lanes] + 1 if goes_on else 0
         self._frames[slot] = observation
         self._actions[slot] = action
         self._rewards[slot] = reward

@@ -13,15 +13,25 @@ from dopamine_gm.output import files, style, text_table
 from dopamine_gm.output.text_table import number
 
 Result = dict[str, Any]
+# For each way to split a calibration: its table's title, and the heads of its first two columns.
+_GROUPS = {
+    "by_time": ("Early and late in the episodes of {}:", "steps", "states"),
+    "by_action": ("Each action of {}, tried at random moments:", "action", "tries"),
+}
 
 
 def describe(results: Sequence[Result]) -> str:
-    """A table with a column for each run. Under calibration, also a table of each run's actions."""
+    """A table with a column for each run. Under calibration, also each run's times and actions."""
     columns = list(map(_column, results))
     labels = dict.fromkeys(label for cells in columns for label in cells)
     rows = [[label, *(cells.get(label, "-") for cells in columns)] for label in labels]
-    calibrated = (each for each in results if each.get("calibration", {}).get("by_action"))
-    return "\n\n".join([text_table.render(rows), *map(_describe_actions, calibrated)])
+    groups = (
+        _describe_groups(result, key)
+        for result in results
+        for key in _GROUPS
+        if result.get("calibration", {}).get(key)
+    )
+    return "\n\n".join([text_table.render(rows), *groups])
 
 
 def plot_calibration(results: Sequence[Result], path: Path) -> None:
@@ -94,13 +104,13 @@ def _column(result: Result) -> dict[str, str]:
     return cells
 
 
-def _describe_actions(result: Result) -> str:
-    found = result["calibration"]
+def _describe_groups(result: Result, key: str) -> str:
+    found, (title, group, count) = result["calibration"], _GROUPS[key]
     rows = [
-        {"action": name, "tries": f"{each['states']:,}"} | _calibration_cells(each, found["alpha"])
-        for name, each in found["by_action"].items()
+        {group: name, count: f"{each['states']:,}"} | _calibration_cells(each, found["alpha"])
+        for name, each in found[key].items()
     ]
-    title = f"Each action of {result.get('run', result['method'])}, tried at random moments:"
+    title = title.format(result.get("run", result["method"]))
     return f"{title}\n{text_table.render([list(rows[0]), *(list(row.values()) for row in rows)])}"
 
 

@@ -58,13 +58,20 @@ def _model(policy: Policy) -> tf.Module:
     model, task, state = tf.Module(), policy.environment, policy.state
     assess, model.weights = policy.agent.assessment(policy.risk)
 
-    def predict(observations: tf.Tensor) -> dict[str, tf.Tensor]:
-        returns, values = assess(observations)
+    def predict(observations: tf.Tensor, *times: tf.Tensor) -> dict[str, tf.Tensor]:
+        returns, values = assess(observations, *times)
         action = tf.gather(task.task_actions, tf.argmax(values, -1))
         return {"action": action, "action_values": values, **returns.parameters}
 
     signature = [tf.TensorSpec([None, *state.shape], state.dtype, "observations")]
-    model.__call__ = tf.function(predict, signature, autograph=False)
+    model.__call__ = tf.function(
+        lambda observations: predict(observations), signature, autograph=False
+    )
+    if policy.info.has_clock:
+        timed = [*signature, tf.TensorSpec([None], tf.int32, "steps")]
+        model.at_step = tf.function(
+            lambda observations, steps: predict(observations, steps), timed, autograph=False
+        )
     if policy.info.stack_size > 1:
         return model
 

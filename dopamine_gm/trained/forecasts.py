@@ -12,7 +12,7 @@ from dopamine_gm.trained.playing import Step, Trial
 from dopamine_gm.trained.policy import Policy
 
 _SHARES = ("coverage_50", "coverage_90", "below_quantile", "pit_histogram")
-_OF_AN_ACTION = ("coverage_90", "below_quantile", "predicted_cvar", "realized_cvar", "bias")
+_OF_A_GROUP = ("coverage_90", "below_quantile", "predicted_cvar", "realized_cvar", "bias")
 
 
 class Forecasts:
@@ -44,7 +44,12 @@ class Forecasts:
                 f"after {self._time_limit}. Raise the limit, as with "
                 '--gin_bindings "Runner.max_steps_per_episode = 2000".'
             )
-        return self._summary(*found) | {"alpha": self._alpha}
+        figures, numbers, times = found
+        summary = self._summary(figures, numbers)
+        return summary | {
+            "alpha": self._alpha,
+            "by_time": self._by_group(figures, numbers, _thirds(times)),
+        }
 
     def plan_trials(self) -> dict[int, Trial]:
         """For as many further episodes: each tries one action, at a time like those seen so far."""
@@ -57,14 +62,19 @@ class Forecasts:
         """Under its name, for each action that was tried."""
         if not (found := self._by_state(kind)):
             return {}
-        figures, numbers = found
+        figures, numbers, _ = found
         actions = np.array([trials[number].action for number in numbers])
+        names = self._policy.action_names
+        return self._by_group(
+            figures, numbers, {names[a]: actions == a for a in np.unique(actions)}
+        )
+
+    def _by_group(
+        self, figures: dict[str, np.ndarray], numbers: np.ndarray, groups: dict[str, np.ndarray]
+    ) -> dict[str, Any]:
         return {
-            self._policy.action_names[action]: self._summary(
-                {name: figures[name][actions == action] for name in _OF_AN_ACTION},
-                numbers[actions == action],
-            )
-            for action in np.unique(actions)
+            group: self._summary({name: figures[name][mask] for name in _OF_A_GROUP}, numbers[mask])
+            for group, mask in groups.items()
         }
 
     def _summary(self, figures: dict[str, np.ndarray], numbers: np.ndarray) -> dict[str, Any]:
@@ -76,14 +86,17 @@ class Forecasts:
         means = {name: values.mean(0).tolist() for name, values in figures.items()}
         return {"states": len(numbers), **means, "intervals": intervals}
 
-    def _by_state(self, kind: type[Distribution]) -> tuple[dict[str, Any], np.ndarray] | None:
-        """The figures of each state that has a full return, and its episode's number."""
-        numbers, *parameters, outcomes, _ = self._full()
+    def _by_state(
+        self, kind: type[Distribution]
+    ) -> tuple[dict[str, Any], np.ndarray, np.ndarray] | None:
+        """The figures of each state that has a full return, its episode's number and its time."""
+        numbers, *parameters, outcomes, times = self._full()
         if not len(numbers):
             return None
         predictions: Any = self._policy.scalar(kind(*parameters))
         drawn = self._policy.info.samples_returns
-        return calibration.by_state(predictions, outcomes, self._alpha, self._seed, drawn), numbers
+        figures = calibration.by_state(predictions, outcomes, self._alpha, self._seed, drawn)
+        return figures, numbers, times
 
     def _full(self) -> list[np.ndarray]:
         """Late states go from every episode: to keep those that ended would favour failure."""
@@ -91,3 +104,10 @@ class Forecasts:
         columns = [np.concatenate(each) for each in zip(*episodes, strict=True)]
         is_full = columns[-1] + calibration.horizon(self._policy.info.gamma) <= self._time_limit
         return [column[is_full] for column in columns]
+
+
+def _thirds(times: np.ndarray) -> dict[str, np.ndarray]:
+    """Masks of the early, middle and late states, each named by its steps. Ties can leave fewer."""
+    parts = np.searchsorted(np.quantile(times, [1 / 3, 2 / 3]), times)
+    masks = (parts == part for part in np.unique(parts))
+    return {f"{times[mask].min()} to {times[mask].max()}": mask for mask in masks}

@@ -52,6 +52,7 @@ class Lanes:
         self._explorers: dict[int, np.random.Generator] = {}
         self._steps: dict[int, list[Step]] = collections.defaultdict(list)
         self._actor = policy.new_actor()
+        self._times = np.zeros(width, np.int32)  # since the episode or the life began
 
     def play(
         self, numbers: Iterable[int], trials: Mapping[int, Trial] | None = None
@@ -82,7 +83,9 @@ class Lanes:
     def _play_round(self, rounds: Rounds, trials: Mapping[int, Trial]) -> None:
         policy, lanes = self._policy, rounds.playing
         states = self._actor.see(np.array(rounds.observations), rounds.starts)
-        best, returns, rows = best_actions(policy.predict, states, lanes)
+        self._times = (self._times + 1) * np.logical_not(rounds.starts)
+        times = [self._times] * policy.info.has_clock
+        best, returns, rows = best_actions(policy.predict, states, lanes, *times)
         actions = best.tolist()
         for lane in lanes:
             if (rng := self._explorers[lane]).random() < policy.info.epsilon_eval:

@@ -73,6 +73,7 @@ class Policy:
         self._actor = self.new_actor()
         self.predict = self.agent.predictor(risk)
         self._latest: tuple[Distribution, np.ndarray] | None = None
+        self._time = 0
 
     @property
     def action_names(self) -> list[str]:
@@ -117,8 +118,10 @@ class Policy:
                 )
             check_number("reward", paid := np.asarray(reward).item(), -np.inf)
             self._actor.earn([0], [min(max(paid, -1), 1) if self.settings.clip_rewards else paid])
+        self._time = 0 if starts else self._time + 1
+        times = [np.array([self._time], np.int32)] * self.info.has_clock
         # Also before a random action, whose predicted return calibration needs.
-        self._latest = self.predict(self._actor.see(encoded[None], [starts]))
+        self._latest = self.predict(self._actor.see(encoded[None], [starts]), *times)
         return int(
             self._actor.choose(lambda _: self.action_values().argmax(0, keepdims=True), epsilon)[0]
         )
@@ -127,7 +130,7 @@ class Policy:
         """Each action's discounted return at the last `act`: batch shape [actions].
 
         Or for each of some `observations`: [B, actions]. Each counts as an episode's first, unless
-        it has the shape of `state`.
+        it has the shape of `state`. They have no time, so a forecast's clock does not apply.
         """
         self.warn_of_caveat()
         if observations is None:

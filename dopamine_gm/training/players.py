@@ -86,18 +86,19 @@ class Evaluator(AgentPlayer):
 
 
 def best_actions(
-    predict: Predictor, states: np.ndarray, lanes: Sequence[int]
+    predict: Predictor, states: np.ndarray, lanes: Sequence[int], *times: np.ndarray
 ) -> tuple[np.ndarray, Distribution, Sequence[int]]:
     """For states [N, ...], actions [N] that are the best in `lanes`. Idle lanes cost little.
 
-    Also the predicted returns, and the row of those for each of `lanes`.
+    Also the predicted returns, and the row of those for each of `lanes`. `times` [N] are for an
+    agent that has a clock.
     """
     # A power of 4, as each width is compiled anew.
     width = 4 ** (((len(lanes) - 1).bit_length() + 1) // 2)
     if width >= len(states):
-        returns, values = predict(states)
+        returns, values = predict(states, *times)
         return values.argmax(1), returns, lanes
-    returns, values = predict(states[np.resize(lanes, width)])
+    returns, values = predict(*(each[np.resize(lanes, width)] for each in (states, *times)))
     actions = np.zeros(len(states), int)
     actions[list(lanes)] = values[: len(lanes)].argmax(1)
     return actions, returns, range(len(lanes))

@@ -63,7 +63,7 @@ def test_the_target_by_hand(tmp_path, target):
     learner, rng = agent.learner, np.random.default_rng(0)
     learner.sync_target()
     packed = agent.translator.complete(agent.replay.sample(rng), rng)
-    batch, _, _, stocks = agent.replay.layout.view_all(packed)
+    batch, _, _, stocks, _ = agent.replay.layout.view_all(packed)
     following = (stocks + batch.rewards) / 0.8
     states = np.column_stack([batch.next_states[:, 0], following])[..., None]
     values = agent.returns(states).values.numpy()

@@ -146,7 +146,7 @@ def test_without_a_forecast_the_tools_say_what_munchausen_learns(tmp_path, capsy
 
 
 EVERYTHING = {
-    "forecast": Forecast(3),
+    "forecast": Forecast(3, clock=True),
     "replay_scheme": "prioritized",
     "torso": Torso([(4, 3, 2)], [16], 255, padding="valid", layer_norm=True, dueling=True),
 }

@@ -76,7 +76,7 @@ def test_the_priority_is_the_cramer_distance_whatever_the_metric():
     agent = filled(GMDQNAgent, replay_scheme="prioritized", metric=metrics.JensenTsallis())
     learner, packed = agent.learner, agent.replay.sample(np.random.default_rng(0))
     sample = agent.replay.layout.for_networks(tf.constant(packed))
-    pair, _ = learner.objective.pairs(learner.online, learner.target, sample)
+    (pair,) = learner.objective.pairs(learner.online, learner.target, sample)
     x = np.linspace(-12, 12, 100_001)[:, None, None]
     p, q = (
         (d.weights.numpy() * stats.norm.cdf(x, d.means, np.maximum(d.stddevs, 1e-9))).sum(-1)

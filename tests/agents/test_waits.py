@@ -16,7 +16,11 @@ from tests import runs
 from tests.agents.test_learner import filled
 from tests.marks import slow_but
 
-PARTS = {"target": targets.Munchausen(), "forecast": Forecast(2), "replay_scheme": "prioritized"}
+PARTS = {
+    "target": targets.Munchausen(),
+    "forecast": Forecast(2, clock=True),
+    "replay_scheme": "prioritized",
+}
 CASES = {
     **{
         name: (kind, {"metric": given["metric"]} if "metric" in given else {})

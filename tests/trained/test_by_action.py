@@ -42,3 +42,21 @@ def test_the_command_shows_intervals_in_small_units(tmp_path, capsys):
     assert low < middle < high < 0.001
     assert sum(line.startswith("action ") for line in lines) == 6
     assert all((tmp_path / name).stat().st_size for name in ("pit.png", "tails.png"))
+
+
+def test_errors_that_cancel_over_an_episode_show_early_and_late(tmp_path):
+    runs.run(
+        tmp_path, runs.LINEAR, [*runs.TINY, "game = 'tests.tasks:Countdown-v0'", "gamma = 1.0"]
+    )
+    policy = dopamine_gm.load_policy(tmp_path)
+
+    def predict(states):
+        ones = np.ones((len(states), 2, 1))
+        return GaussianMixture(ones, 2.5 * ones, ones), ones[..., 0]
+
+    policy.predict = predict
+    result = evaluation.evaluate(policy, 500, calibrate=True, num_envs=50)
+    assert result["calibration"]["bias"] == pytest.approx(0, abs=0.06)
+    biases = {steps: each["bias"] for steps, each in result["calibration"]["by_time"].items()}
+    assert biases == pytest.approx({"0 to 1": -1, "2 to 2": 0.5, "3 to 3": 1.5}, abs=0.08)
+    assert "\n0 to 1 " in evaluation.describe([result])
