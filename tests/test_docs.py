@@ -71,7 +71,7 @@ def test_the_readmes_strongest_agent_trains(tmp_path, monkeypatch):
     train_as_in_the_readme("runs/asterix", "replay_capacity = 400", "Runner.training_steps = 400")
     policy = dopamine_gm.load_policy("runs/asterix")
     assert policy.environment.game == "Asterix"
-    assert {"Munchausen", "Forecast"} <= set(policy.info.parts)
+    assert {"Munchausen", "Forecast clock=True"} <= set(policy.info.parts)
 
 
 def test_the_tuned_settings_take_a_risk_measure_as_the_manual_says(tmp_path):
