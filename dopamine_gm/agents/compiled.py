@@ -41,10 +41,8 @@ class Function:
     def traced(self, shape: tuple[int, ...], dtype: Any, *others: np.ndarray) -> Any:
         if (key := (shape, len(others))) not in self._traces:
             with tf.device(self._device):
-                spec, more = (
-                    tf.TensorSpec(shape, dtype),
-                    (tf.TensorSpec(x.shape, x.dtype) for x in others),
-                )
+                spec = tf.TensorSpec(shape, dtype)
+                more = [tf.TensorSpec(x.shape, x.dtype) for x in others]
                 self._traces[key] = trace(self._function, spec, self._jit_compile, *more)
         return self._traces[key]
 

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import dopamine_gm
+from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.output import console, files
 from dopamine_gm.trained import export_inputs
@@ -58,20 +59,21 @@ def _model(policy: Policy) -> tf.Module:
     model, task, state = tf.Module(), policy.environment, policy.state
     assess, model.weights = policy.agent.assessment(policy.risk)
 
-    def predict(observations: tf.Tensor, *times: tf.Tensor) -> dict[str, tf.Tensor]:
-        returns, values = assess(observations, *times)
+    def outputs(returns: Distribution, values: tf.Tensor) -> dict[str, tf.Tensor]:
         action = tf.gather(task.task_actions, tf.argmax(values, -1))
         return {"action": action, "action_values": values, **returns.parameters}
 
+    def predict(observations: tf.Tensor) -> dict[str, tf.Tensor]:
+        return outputs(*assess(observations))
+
+    def at_step(observations: tf.Tensor, steps: tf.Tensor) -> dict[str, tf.Tensor]:
+        return outputs(*assess(observations, steps))
+
     signature = [tf.TensorSpec([None, *state.shape], state.dtype, "observations")]
-    model.__call__ = tf.function(
-        lambda observations: predict(observations), signature, autograph=False
-    )
+    model.__call__ = tf.function(predict, signature, autograph=False)
     if policy.info.has_clock:
         timed = [*signature, tf.TensorSpec([None], tf.int32, "steps")]
-        model.at_step = tf.function(
-            lambda observations, steps: predict(observations, steps), timed, autograph=False
-        )
+        model.at_step = tf.function(at_step, timed, autograph=False)
     if policy.info.stack_size > 1:
         return model
 

@@ -45,11 +45,8 @@ class Forecasts:
                 '--gin_bindings "Runner.max_steps_per_episode = 2000".'
             )
         figures, numbers, times = found
-        summary = self._summary(figures, numbers)
-        return summary | {
-            "alpha": self._alpha,
-            "by_time": self._by_group(figures, numbers, _thirds(times)),
-        }
+        by_time = self._by_group(figures, numbers, _thirds(times))
+        return self._summary(figures, numbers) | {"alpha": self._alpha, "by_time": by_time}
 
     def plan_trials(self) -> dict[int, Trial]:
         """For as many further episodes: each tries one action, at a time like those seen so far."""
@@ -64,10 +61,8 @@ class Forecasts:
             return {}
         figures, numbers, _ = found
         actions = np.array([trials[number].action for number in numbers])
-        names = self._policy.action_names
-        return self._by_group(
-            figures, numbers, {names[a]: actions == a for a in np.unique(actions)}
-        )
+        tried = {self._policy.action_names[each]: actions == each for each in np.unique(actions)}
+        return self._by_group(figures, numbers, tried)
 
     def _by_group(
         self, figures: dict[str, np.ndarray], numbers: np.ndarray, groups: dict[str, np.ndarray]
