@@ -218,7 +218,7 @@ def test_the_check_catches_bad_bindings_changed_settings_and_too_many_jobs(tmp_p
         ],
         *[("cartpole", 20), ("minatar", 100), ("atari", 60), ("demo", 6)],
         *[("minatar_short", 48), ("seaquest_short", 9), ("qbert_short", 2), ("study", 32)],
-        *[("minatar_tuned", 45), ("jensen_tsallis", 3), ("minatar_parts", 15)],
+        *[("minatar_tuned", 45), ("jensen_tsallis", 3), ("minatar_parts", 18)],
         *[("qbert_tuned", 1), ("pong_tuned", 1)],
     ],
 )

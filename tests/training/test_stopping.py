@@ -175,8 +175,10 @@ def test_the_train_command_saves_through_slurms_several_signals(tmp_path):
     assert phase_under_way(tmp_path) == "train"
 
 
-def test_a_stored_stop_still_resumes(tmp_path, capsys):
+def test_a_stored_stop_still_resumes(tmp_path, capsys, monkeypatch):
     """Never regenerate the fixture. It stopped 7 rounds into its second iteration."""
+    # It holds hashes of the tests' own files, which may be edited. test_record.py covers those.
+    monkeypatch.setattr("dopamine_gm.runs.user_modules.fingerprints", dict)
     folder = shutil.copytree(runs.FIXTURES / "under_way", tmp_path / "run")
     runner = runs.run(folder, folder / "config.gin")
     assert [row["steps"] for row in runner.history.scores] == [60, 120]
