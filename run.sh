@@ -95,7 +95,8 @@ case $command in
   train) install; train "${@:2}" ;;
   test) install; cd "$root"; exec "$python" -m pytest -n 2 --dist worksteal "${@:2}" ;;
   sweep | status | report | evaluate | watch | export | doctor | fit | contraction)
-    install; start dopamine_gm "$@"
+    # With -P, no file in the current directory can take a library's place.
+    install; exec "$python" -P -m dopamine_gm "$@"
     ;;
   *) fail "there is no command '$command'."$'\n'"$usage" ;;
 esac

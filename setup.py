@@ -36,7 +36,7 @@ setup(
         # Dopamine imports these two without declaring them.
         "chex>=0.1.90,<0.2",
         f"tensorboard{TENSORFLOW}",
-        "gymnasium>=1.2,<2",
+        "gymnasium>=1.3,<2",
         "minatar>=1.0.15,<2",
         "opencv-python>=4.10,<6",
         "filelock>=4,<5",
@@ -47,7 +47,7 @@ setup(
         "pandas>=2.2,<4",
         "matplotlib>=3.9,<4",
         "jinja2>=3.1,<4",
-        "submitit>=1.5,<2",
+        "submitit>=1.5.4,<2",  # Earlier ones need pkg_resources.
         "imageio-ffmpeg>=0.6,<1",
     ],
     extras_require={
@@ -57,6 +57,7 @@ setup(
         "dev": [
             *("build", "hypothesis", "mpmath", "mypy", "pytest", "pytest-xdist", "ruff"),
             "minigrid",  # a task for the tests
+            "wandb",  # for the manual's example of a callback
         ],
     },
 )

@@ -8,14 +8,14 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dopamine_gm import moved
+from dopamine_gm import moved, turns
 from dopamine_gm.machine import cpu
 
 if TYPE_CHECKING:
     from dopamine_gm.trained.policy import Policy
     from dopamine_gm.trained.run import Run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__ = moved.names_of("")
 
@@ -34,7 +34,8 @@ def train(
 ) -> "Run":
     """Trains or resumes as the train command does, and gives the run's tables and its policy.
 
-    The caller's gin state and signal handlers are left as they are.
+    The caller's gin state and signal handlers are left as they are. Calls from several threads
+    take turns.
 
     Args:
         task: a class or a function that makes a gymnasium task, in place of a binding of `game`.
@@ -52,18 +53,20 @@ def load_policy(
     """A run's 'latest' or 'best' weights, as an object that acts on observations.
 
     `gin_bindings` override the run's configuration. The caller's own gin state is left as it is.
-    `task` is needed only if `train` was given one that cannot be imported, such as a lambda.
+    `task` replaces the run's own, and must have the same spaces. It is needed if `train` was given
+    one that cannot be imported, such as a lambda.
     """
     from dopamine_gm.runs.folder import RunFolder
 
     # Before the slow imports, so that a wrong path is refused at once.
-    RunFolder(run).require_checkpoint()
-    return _imported("policy").load(run, weights, gin_bindings, task)
+    (folder := RunFolder(run)).require_checkpoint()
+    with folder.kept_from_imports():
+        return _imported("loading").load(folder, weights, gin_bindings, task)
 
 
 def _imported(module: str) -> Any:
     import gin
 
     # Importing registers configurables, which gin forbids once the caller has parsed a file.
-    with gin.unlock_config():
+    with turns.taken(), gin.unlock_config():
         return importlib.import_module(f"dopamine_gm.trained.{module}")

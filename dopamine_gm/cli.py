@@ -67,9 +67,10 @@ def _report(options: argparse.Namespace) -> None:
 
     games = [game.strip() for game in options.games.split(",") if game.strip()]
     choices = selection.Options(
-        games, options.score, options.smooth, options.max_frames, options.methods, options.intervals
+        *(games, options.score, options.smooth, options.max_frames, options.methods),
+        *(options.intervals, options.lengths, options.min_frames),
     )
-    print(report.write(options.sources, options.out, choices, options.returns))
+    print(report.write(options.sources, options.out, choices, options.returns, options.columns))
 
 
 def _evaluate(options: argparse.Namespace) -> None:
@@ -82,6 +83,7 @@ def _evaluate(options: argparse.Namespace) -> None:
     for output in (options.json, options.plot, options.tails):
         if output not in (None, "-"):
             refuse_as_output(Path(output))
+    _guard_imports(options.runs)
     policies = [_policy(run, options) for run in options.runs]
     from dopamine_gm.trained import evaluation
 
@@ -157,10 +159,17 @@ def _contraction(options: argparse.Namespace) -> None:
     )
 
 
-def _policy(run: str, options: argparse.Namespace) -> "Policy":
+def _guard_imports(runs: Sequence[str]) -> None:
+    """For the whole command, as libraries try optional imports at any time."""
     from dopamine_gm.runs.folder import RunFolder
 
-    RunFolder(run).require_checkpoint()
+    for folder in map(RunFolder, runs):
+        folder.require_checkpoint()
+        sys.path[:] = [entry for entry in sys.path if not folder.holds(entry)]
+
+
+def _policy(run: str, options: argparse.Namespace) -> "Policy":
+    _guard_imports([run])
     with notices.dropped():
         import dopamine_gm.plugin
     return dopamine_gm.load_policy(run, options.weights, options.gin_bindings)
@@ -236,10 +245,23 @@ def _parser() -> argparse.ArgumentParser:
     add("--smooth", type=int, default=1, metavar="N", help="a running mean of N iterations")
     add(
         "--returns",
-        choices=["train", "eval"],
-        default="eval",
-        help="if a source has both (default: eval)",
+        choices=["train", "eval", "mixed"],
+        help="mixed ranks both kinds together (default: eval if all have it, or else train)",
     )
+    add(
+        "--lengths",
+        choices=["common", "own"],
+        default="common",
+        help="common scores a game's runs at the length of the shortest (default: common)",
+    )
+    add(
+        "--columns",
+        action="append",
+        default=[],
+        metavar="NAME=TITLE,...",
+        help='what the columns of a table hold, such as "score=Value,frames=Step"',
+    )
+    add("--min-frames", type=float, metavar="N", help="leave out the runs that are shorter")
     add("--max-frames", type=float, metavar="N", help="cut every run there, such as 50e6")
 
     override = "Policy.risk = @CVaR()"

@@ -23,6 +23,7 @@ GM_BANDWIDTHS = tuple(math.sqrt(i) for i in range(1, 11))
 MQ_BANDWIDTHS = tuple(math.sqrt(i / 2) for i in range(1, 11))
 gin.constant("dopamine_gm.kernels.GM_BANDWIDTHS", GM_BANDWIDTHS)
 gin.constant("dopamine_gm.kernels.MQ_BANDWIDTHS", MQ_BANDWIDTHS)
+_ENERGY_NODES = 16
 
 
 class Kernel(abc.ABC):
@@ -57,7 +58,7 @@ class Kernel(abc.ABC):
         """E k(|Z|) for Z ~ N(mean, covariance), from [..., D] and [..., D, D] to [...]."""
         raise ConfigError(
             f"The {type(self).__name__} kernel has no form for multivariate mixtures. "
-            "Set MMD.kernel to @RBF() or @RBFMixture()."
+            "Set MMD.kernel to @Energy(), @RBF() or @RBFMixture()."
         )
 
     def _unless_point_mass(
@@ -102,6 +103,24 @@ class Energy(Kernel):
             return -mean * tf.math.erf(z / math.sqrt(2)) - 2 * stddev * numerics.normal_pdf(z)
 
         return self._unless_point_mass(folded_mean, mean, variance)
+
+    def multivariate_expectation(self, mean: tf.Tensor, covariance: tf.Tensor) -> tf.Tensor:
+        """By Gauss-Legendre quadrature, to a relative error of about 1e-4.
+
+        For any s > 0, |z| = s / √π ∫ (1 - exp(-t |z|²)) / sin² θ dθ from 0 to π / 2, with
+        t = tan² θ / s². Each exponential's mean is a Gaussian integral, and s² is taken as E |Z|².
+        """
+        nodes, weights = np.polynomial.legendre.leggauss(_ENERGY_NODES)
+        angles = (nodes + 1) * math.pi / 4
+        weights = weights * math.sqrt(math.pi) / 4 / np.sin(angles) ** 2
+        square = tf.reduce_sum(tf.square(mean), -1) + tf.linalg.trace(covariance)
+        square = tf.stop_gradient(tf.maximum(square, numerics.TINY_VARIANCE))
+        rates = np.tan(angles) ** 2 / square[..., None]
+        widened = 2 * rates[..., None, None] * covariance[..., None, :, :] + np.eye(mean.shape[-1])
+        distances, log_roots = numerics.mahalanobis(mean[..., None, :], widened)
+        return tf.sqrt(square) * tf.reduce_sum(
+            weights * tf.math.expm1(-rates * distances - log_roots), -1
+        )
 
 
 @gin.configurable

@@ -52,6 +52,22 @@ def multivariate_normal_pdf(offset: tf.Tensor, covariance: tf.Tensor) -> tf.Tens
     )
 
 
+def mahalanobis(offset: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """offsetᵀ matrix⁻¹ offset and log √det matrix, from [..., D] and [..., D, D] to [...] each.
+
+    It eliminates one coordinate at a time, which XLA fuses. Its Cholesky would be a slow loop.
+    """
+    distance = log_determinant = 0.0
+    for _ in range(offset.shape[-1]):
+        pivot, column = matrix[..., 0, 0], (matrix[..., 1:, 0] + matrix[..., 0, 1:]) / 2
+        distance += tf.square(offset[..., 0]) / pivot
+        log_determinant += tf.math.log(pivot)
+        shares = column / pivot[..., None]
+        offset = offset[..., 1:] - shares * offset[..., :1]
+        matrix = matrix[..., 1:, 1:] - shares[..., :, None] * column[..., None, :]
+    return distance, log_determinant / 2
+
+
 def nan_where_nan(values: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
     """`result` [...], but NaN where `values` [..., N] has one, which a comparison passes over."""
     spoiled = tf.reduce_any(tf.math.is_nan(values), -1)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dopamine_gm import turns
+
 
 @contextlib.contextmanager
 def own_generators(seed: int, state: list[Any] | None = None) -> Iterator[None]:
@@ -15,17 +17,18 @@ def own_generators(seed: int, state: list[Any] | None = None) -> Iterator[None]:
     Dopamine's replays draw from them, and so do Keras and many tasks. Given a `global_state`,
     they go on from that.
     """
-    callers = np.random.get_state(), random.getstate()
-    seed_globals(seed)
-    if state:
-        of_numpy, (version, numbers, gaussian) = state
-        np.random.set_state(tuple(of_numpy))
-        random.setstate((version, tuple(numbers), gaussian))
-    try:
-        yield
-    finally:
-        np.random.set_state(callers[0])
-        random.setstate(callers[1])
+    with turns.taken():
+        callers = np.random.get_state(), random.getstate()
+        seed_globals(seed)
+        if state:
+            of_numpy, (version, numbers, gaussian) = state
+            np.random.set_state(tuple(of_numpy))
+            random.setstate((version, tuple(numbers), gaussian))
+        try:
+            yield
+        finally:
+            np.random.set_state(callers[0])
+            random.setstate(callers[1])
 
 
 def seed_globals(seed: int) -> None:

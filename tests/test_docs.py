@@ -120,9 +120,7 @@ def test_the_tutorial_trades_some_mean_for_a_better_tail(tmp_path, monkeypatch):
     assert neutral["mean_low"] < 6 * 290 < neutral["mean_high"]
 
 
-@pytest.mark.slow
 def test_the_callback_for_weights_and_biases_offline(tmp_path, monkeypatch):
-    pytest.importorskip("wandb")
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
     (code,) = (each for each in examples("docs/from-python.md", "python") if "wandb" in each)

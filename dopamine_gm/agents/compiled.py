@@ -1,11 +1,15 @@
 """Functions of arrays, traced once and called with little overhead."""
 
+import copy
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
+from dopamine_gm.agents import devices
 from dopamine_gm.agents.interface import Assessment, Predictor
 
 
@@ -16,10 +20,42 @@ def trace(
     return compiled.get_concrete_function()
 
 
-def call(traced: Any, array: np.ndarray, *others: np.ndarray) -> Any:
-    """The arrays must have the traced shapes and dtypes."""
-    # The public call binds and checks its arguments, which costs as much as a small action.
-    return traced._call_flat([tf.constant(x) for x in (array, *others)], traced.captured_inputs)
+class Program:
+    """A traced function, registered with TensorFlow under a hash of what it computes.
+
+    XLA keeps all that it has compiled for as long as the process lasts, by the function's name
+    (tensorflow/tensorflow#64170). Under this name, a later run or policy with the same settings
+    takes the earlier one's program, and costs neither memory nor time to compile.
+    """
+
+    def __init__(self, traced: Any) -> None:
+        self.traced, self._captured = traced, traced.captured_inputs
+        library = {f.signature.name: f for f in traced.graph.as_graph_def().library.function}
+        self._name = _register(traced.function_def, library).encode()
+
+    def __call__(self, *arrays: np.ndarray) -> Any:
+        """The arrays must have the traced shapes and dtypes."""
+        # The public call binds and checks its arguments, which costs as much as a small action.
+        inputs, kind = [*map(tf.constant, arrays), *self._captured], self.traced.function_type
+        outputs = context.context().call_function(self._name, inputs, len(kind.flat_outputs))
+        return kind.pack_output(outputs or [])
+
+
+def _register(original: Any, library: dict[str, Any]) -> str:
+    """Gives the new name of a function's definition, after renaming those that it calls."""
+    definition = copy.deepcopy(original)
+    for node in definition.node_def:
+        for value in node.attr.values():
+            for callee in [value.func] if value.HasField("func") else value.list.func:
+                callee.name = _register(library[callee.name], library)
+    definition.signature.name = ""
+    # These two change what XLA makes of the same definition.
+    modes = devices.is_deterministic(), tf.config.experimental.tensor_float_32_execution_enabled()
+    content = definition.SerializeToString(deterministic=True) + bytes(modes)
+    definition.signature.name = name = f"program_{hashlib.sha256(content).hexdigest()}"
+    if not context.context().has_function(name):
+        context.context().add_function_def(definition)
+    return name
 
 
 def part(function: Callable, jit_compile: bool = True) -> Callable:
@@ -36,20 +72,20 @@ class Function:
 
     def __init__(self, function: Callable, device: str, jit_compile: bool = True) -> None:
         self._function, self._device, self._jit_compile = function, device, jit_compile
-        self._traces: dict[tuple[tuple[int, ...], int], Any] = {}
+        self._programs: dict[tuple[tuple[int, ...], int], Program] = {}
 
-    def traced(self, shape: tuple[int, ...], dtype: Any, *others: np.ndarray) -> Any:
-        if (key := (shape, len(others))) not in self._traces:
+    def program(self, shape: tuple[int, ...], dtype: Any, *others: np.ndarray) -> Program:
+        if (key := (shape, len(others))) not in self._programs:
             with tf.device(self._device):
                 spec = tf.TensorSpec(shape, dtype)
                 more = [tf.TensorSpec(x.shape, x.dtype) for x in others]
-                self._traces[key] = trace(self._function, spec, self._jit_compile, *more)
-        return self._traces[key]
+                self._programs[key] = Program(trace(self._function, spec, self._jit_compile, *more))
+        return self._programs[key]
 
     def __call__(self, array: np.ndarray, *others: np.ndarray) -> Any:
-        traced = self.traced(array.shape, array.dtype, *others)
+        program = self.program(array.shape, array.dtype, *others)
         with tf.device(self._device):
-            return call(traced, array, *others)
+            return program(array, *others)
 
 
 def predictor(assess: Assessment, device: str) -> Predictor:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import tensorflow as tf
-from tensorflow.python.util import _pywrap_util_port
+from tensorflow.python.util import _pywrap_determinism, _pywrap_util_port
 
 from dopamine_gm.errors import ConfigError, RunError, is_from_task
 from dopamine_gm.machine import nvidia
@@ -25,6 +26,35 @@ def share_gpu_with_jax() -> None:
     """Both libraries start in one process, so neither may take the whole GPU."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     allocate_on_demand()
+
+
+def leave_gpus_alone() -> None:
+    """For the rest of this process. TensorFlow and JAX would each start CUDA at their first use."""
+    # Raised if the user's own code has started the GPU already.
+    with contextlib.suppress(RuntimeError):
+        tf.config.set_visible_devices([], "GPU")
+    jax.config.update("jax_platforms", "cpu")
+
+
+def ask_for_determinism() -> None:
+    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
+    tf.config.experimental.enable_op_determinism()
+
+
+def is_deterministic() -> bool:
+    return bool(_pywrap_determinism.is_enabled())
+
+
+@contextlib.contextmanager
+def determinism_restored() -> Iterator[None]:
+    """Undoes `ask_for_determinism` afterwards, for a caller whose process goes on."""
+    was_on, flags = is_deterministic(), os.environ.get("XLA_FLAGS")
+    try:
+        yield
+    finally:
+        _pywrap_determinism.enable(was_on)
+        os.environ.pop("XLA_FLAGS", None)
+        os.environ.update({} if flags is None else {"XLA_FLAGS": flags})
 
 
 def select(requested: str | None) -> str:
@@ -84,7 +114,8 @@ def memory_errors() -> Iterator[None]:
         if is_from_task(error) or not (exhausted or isinstance(error, MemoryError)):
             raise
         where = "GPU" if exhausted and "GPU" in select(None) + said.upper() else "machine"
+        sizes = "batch_size" if where == "GPU" else "replay_capacity, batch_size"
         raise RunError(
-            f"The {where} ran out of memory. Lower batch_size or the network's size, or run fewer "
+            f"The {where} ran out of memory. Lower {sizes} or the network's size, or run fewer "
             "jobs on it at once."
         ) from error

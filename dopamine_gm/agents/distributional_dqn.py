@@ -166,7 +166,9 @@ class DistributionalDQN(Arguments, interface.Agent):
 
     def prepare(self) -> None:
         self.learner.trace()
-        self._greedy.traced((self.num_envs, *self.translator.input_shape), self._actor.states.dtype)
+        self._greedy.program(
+            (self.num_envs, *self.translator.input_shape), self._actor.states.dtype
+        )
 
     def reseed(self, seed: int) -> None:
         """Exploration and replay sampling share one generator."""

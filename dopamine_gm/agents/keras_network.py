@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm import seeding
+from dopamine_gm.agents import devices
 from dopamine_gm.agents.forecast import Forecast
 from dopamine_gm.agents.last_layers import LastLayers
 from dopamine_gm.agents.networks import BaseNetwork
@@ -77,6 +78,8 @@ class KerasNetwork(BaseNetwork):
         self.trainable = self._lower_weights | self.last.weights("head")
 
     def prefers_one_program(self, device: str) -> bool:
+        if devices.is_deterministic():
+            return False  # XLA then refuses a pooling's gradient (tensorflow/tensorflow#69417).
         return "GPU" in device or math.prod(self._input_shape) < _SMALL_INPUT
 
     def fingerprint(self) -> Arrays:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -83,14 +83,13 @@ class LastLayers:
 
 
 def _matmul(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """x @ kernel. Its gradient transposes the small batch, not the large kernel."""
+    """x @ kernel. In a graph, its gradient transposes the small batch, not the large kernel."""
+    # Not `tf.custom_gradient`, which would keep each graph that used it for as long as the process.
+    with tf.compat.v1.get_default_graph().gradient_override_map({"MatMul": "DenseLayerProduct"}):
+        return tf.matmul(x, kernel)
 
-    @tf.custom_gradient
-    def product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            dx = tf.transpose(tf.matmul(kernel, dy, transpose_b=True))
-            return dx, tf.matmul(x, dy, transpose_a=True)
 
-        return tf.matmul(x, kernel), gradient
-
-    return product(x, kernel)
+@tf.RegisterGradient("DenseLayerProduct")
+def _matmul_gradient(product: tf.Operation, dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    x, kernel = product.inputs
+    return tf.transpose(tf.matmul(kernel, dy, transpose_b=True)), tf.matmul(x, dy, transpose_a=True)

@@ -69,11 +69,11 @@ class Learner:
 
     @property
     def update_function(self) -> Any:
-        return self._compiled_update.traced((self._layout.size,), tf.uint8)
+        return self._compiled_update.program((self._layout.size,), tf.uint8).traced
 
     def trace(self) -> None:
         for function in (self._compiled_update, self._compiled_measure):
-            function.traced((self._layout.size,), tf.uint8)
+            function.program((self._layout.size,), tf.uint8)
 
     def update(self, packed: np.ndarray) -> None:
         if self._is_in_background and self._latest is not None:

@@ -12,11 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.agents.actor import Actor
-from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader, wanted
+from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
 
 CANDIDATES = 256  # for c₀
 _MARGIN = 0.1  # of the range's width, on each side
-_LARGEST = 1e30  # A stock grows as γ⁻ᵗ, and must stay finite.
+_NEGLIGIBLE = 1e-4  # a discount past which rewards are left out of a sum
+LARGEST = 1e30  # A stock grows as γ⁻ᵗ, and must stay finite.
 
 
 class StockRange:
@@ -28,17 +29,21 @@ class StockRange:
 
     def __init__(self, num_envs: int, gamma: float) -> None:
         self._gamma = gamma
-        # Each environment's least and greatest sum up to its latest reward, and the records.
-        self._sums, self._records = np.zeros((2, num_envs)), np.zeros(2)
+        # Row k holds each environment's discounted sum of rewards from k steps ago until now.
+        self._sums, self._records = np.zeros((0, num_envs)), np.zeros(2)
         self.variable = tf.Variable(tf.zeros(2))
 
     def note(self, rewards: Sequence[float], ends: Sequence[bool]) -> None:
-        """Takes one reward for each environment, by Kadane's recursion with a discount."""
-        least, greatest = self._gamma * self._sums + rewards
-        self._sums[:] = np.minimum(least, 0), np.maximum(greatest, 0)
-        self._sums *= np.logical_not(ends)
-        if least.min() < self._records[0] or greatest.max() > self._records[1]:
-            self._records[:] = min(self._records[0], *least), max(self._records[1], *greatest)
+        """Takes one reward for each environment. As in a return, later rewards count for less."""
+        discounts = self._gamma ** np.arange(1, len(self._sums) + 1)[:, None]
+        # A sum of 0 is dropped for good: a later start then gives the same, less discounted.
+        goes_on = (self._sums != 0) & (discounts > _NEGLIGIBLE)
+        sums = np.vstack([rewards, (self._sums + discounts * rewards) * goes_on])
+        least, greatest = sums.min(), sums.max()
+        sums *= np.logical_not(ends)
+        self._sums = sums[: np.flatnonzero(sums.any(1)).max(initial=-1) + 1]
+        if least < self._records[0] or greatest > self._records[1]:
+            self._records[:] = min(self._records[0], least), max(self._records[1], greatest)
             self.variable.assign(self._ends())
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -59,8 +64,9 @@ class StockRange:
         return {f"{WEIGHTS}stock/records": self._records, "stock/sums": self._sums}
 
     def restore(self, read: Reader, weights_only: bool) -> None:
-        for name, array in wanted(self.state(), weights_only):
-            read(name, out=array)
+        read(f"{WEIGHTS}stock/records", out=self._records)
+        if not weights_only:
+            self._sums = read("stock/sums")
         self.variable.assign(self._ends())
 
     def _ends(self) -> np.ndarray:
@@ -102,7 +108,7 @@ class StockActor(Actor):
     def earn(self, lanes: Sequence[int], rewards: Sequence[Any]) -> None:
         for lane, reward in zip(lanes, rewards, strict=True):
             stock = (self._stocks[lane] + reward) / self._gamma
-            self._stocks[lane] = min(max(stock, -_LARGEST), _LARGEST)
+            self._stocks[lane] = min(max(stock, -LARGEST), LARGEST)
 
     def state(self, prefix: str = "phase/") -> Arrays:
         return super().state(prefix) | {f"{prefix}stocks": self._stocks}

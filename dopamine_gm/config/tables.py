@@ -8,6 +8,8 @@ from typing import IO, Any
 
 import gin
 
+from dopamine_gm import turns
+
 _open_text = functools.partial(open, encoding="utf-8-sig")
 
 
@@ -42,13 +44,15 @@ def constants() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def set_aside() -> Iterator[None]:
-    """Puts the caller's gin configuration back afterwards."""
-    tables = [gin.config._CONFIG, gin.config._OPERATIVE_CONFIG, gin.config._IMPORTS]
-    saved, locked = [table.copy() for table in tables], gin.config_is_locked()
-    try:
-        yield
-    finally:
-        gin.clear_config()
-        for table, contents in zip(tables, saved, strict=True):
-            table.update(contents)
-        gin.config._set_config_is_locked(locked)
+    """Takes a turn at gin's tables, and puts the caller's configuration back afterwards."""
+    config = gin.config
+    tables = [config._CONFIG, config._OPERATIVE_CONFIG, config._IMPORTS, config._SINGLETONS]
+    with turns.taken():
+        saved, locked = [table.copy() for table in tables], gin.config_is_locked()
+        try:
+            yield
+        finally:
+            gin.clear_config()
+            for table, contents in zip(tables, saved, strict=True):
+                table.update(contents)
+            config._set_config_is_locked(locked)

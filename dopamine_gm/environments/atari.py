@@ -30,10 +30,13 @@ class AtariEnvironment(Environment):
         full_action_space: all 18 actions, and not only those that the game uses.
         mode: one of the game's variants (Machado et al. 2018). None is its default.
         difficulty: likewise, one of its difficulties.
+        noops_in_frames: the no-ops are instead 0 to `max_noops` - 1 single frames, as in
+            Dopamine's Atari-100k runner.
     """
 
     suite = "Atari"
     evaluation_width = 16
+    always_repeats = True
 
     def __init__(
         self,
@@ -46,7 +49,9 @@ class AtariEnvironment(Environment):
         full_action_space: bool = False,
         mode: int | None = None,
         difficulty: int | None = None,
+        noops_in_frames: bool = False,
     ) -> None:
+        check_flag("AtariEnvironment.noops_in_frames", noops_in_frames)
         check_flag("sticky_actions", sticky_actions)
         check_flag("AtariEnvironment.terminal_on_life_loss", terminal_on_life_loss)
         check_integer("AtariEnvironment.max_noops", max_noops, 0)
@@ -58,20 +63,20 @@ class AtariEnvironment(Environment):
             self.recipe = functools.partial(
                 AtariEnvironment,
                 *(game, sticky_actions, max_noops, terminal_on_life_loss, frame_skip, screen_size),
-                *(full_action_space, mode, difficulty),
+                *(full_action_space, mode, difficulty, noops_in_frames),
             )
         self.game = games.title(rom)
         self.observation_shape = (screen_size, screen_size)
         self.frames_per_step = frame_skip
         self.protocol = {
             "sticky_actions": sticky_actions,
-            "max_noops": max_noops,
+            "max_noops": f"{max_noops} frames" if noops_in_frames and max_noops else max_noops,
             "terminal_on_life_loss": terminal_on_life_loss,
         }
         self._variant = {"mode": mode, "difficulty": difficulty}
         self.protocol |= {"full_action_space": True} if full_action_space else {}
         self.protocol |= {name: x for name, x in self._variant.items() if x is not None}
-        self._max_noops = max_noops
+        self._max_noops, self._noops_in_frames = max_noops, noops_in_frames
         self._terminal_on_life_loss = terminal_on_life_loss
         self._rom = str(roms.get_rom_path(rom))
 
@@ -98,14 +103,19 @@ class AtariEnvironment(Environment):
 
     def reset(self) -> np.ndarray:
         self._restart()
-        for _ in range(self._rng.integers(1, self._max_noops + 1) if self._max_noops else 0):
-            self._emulate(ale_py.Action.NOOP)
+        least, frames = (0, 1) if self._noops_in_frames else (1, self.frames_per_step)
+        for _ in range(
+            self._rng.integers(least, self._max_noops + least) if self._max_noops else 0
+        ):
+            self._emulate(ale_py.Action.NOOP, frames)
             if self.game_over:
                 self._restart()
+        if self._noops_in_frames:
+            self._show_only_the_latest()
         return self._observe()
 
     def step(self, action: int) -> Step:
-        reward, terminal = self._emulate(self._actions[action])
+        reward, terminal = self._emulate(self._actions[action], self.frames_per_step)
         return self._observe(), reward, terminal, {}
 
     def render(self) -> np.ndarray:
@@ -126,12 +136,15 @@ class AtariEnvironment(Environment):
         self.ale.reset_game()
         self.game_over = False
         self._lives = self.ale.lives()
+        self._show_only_the_latest()
+
+    def _show_only_the_latest(self) -> None:
         self.ale.getScreenGrayscale(self._screens[0])
         self._screens[1].fill(0)
 
-    def _emulate(self, action: ale_py.Action) -> tuple[float, bool]:
+    def _emulate(self, action: ale_py.Action, frames: int) -> tuple[float, bool]:
         reward, terminal = 0.0, False
-        for frames_left in reversed(range(self.frames_per_step)):
+        for frames_left in reversed(range(frames)):
             reward += self.ale.act(action)
             terminal = self.game_over = self.ale.game_over()
             if self._terminal_on_life_loss:

@@ -30,11 +30,16 @@ class Environment(abc.ABC):
     frames_per_step = 1
     steps_per_second = 15  # of a video
     game_over = False
-    first_action = 0  # the task's own number for action 0
     can_draw = True
     # On an episode's steps: the one that the task states, or else one of ours.
     own_limit: int | None = None
     imposed_limit: int | None = None
+    # True for a game that is known to depend on its seed and the actions alone.
+    always_repeats = False
+    # The user's own code that makes the task, by which a run tells it from others of its name.
+    maker: Any = None
+    # A wrapper whose running statistics no checkpoint holds, if the task has one.
+    unsaved_wrapper: str | None = None
     notes: Sequence[str] = ()  # what a user should hear when training starts
     evaluation_width = 1  # how many copies `evaluate` plays at once, unless it is told
     # Makes a copy without gin, for another process. None keeps all copies in this one.
@@ -49,7 +54,17 @@ class Environment(abc.ABC):
     @property
     def task_actions(self) -> np.ndarray:
         """The task's own form of each action, shape [actions, ...]."""
-        return self.first_action + np.arange(len(self.action_names))
+        return np.arange(len(self.action_names))
+
+    @property
+    def spaces(self) -> dict[str, str]:
+        """The form of its observations and its actions, which trained weights must fit."""
+        return {"observations": str(self.observation_shape), "actions": str(self.action_space)}
+
+    @property
+    def simulator(self) -> object:
+        """What holds its state, and so must not be shared by two environments."""
+        return self
 
     def action_of(self, index: int) -> Any:
         """What `step` takes for the agent's action of that number."""
@@ -68,6 +83,15 @@ class Environment(abc.ABC):
 
     @abc.abstractmethod
     def step(self, action: Any) -> Step: ...
+
+    def check_trainable(self) -> None:  # noqa: B027
+        """Refuses a new run that would come out wrong, judging by the steps played so far."""
+
+    def reopen(self) -> None:  # noqa: B027
+        """Starts again as a new copy would, if it can."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what the task holds. Its shapes and names stay."""
 
     def prepare_to_render(self) -> None:  # noqa: B027
         """Called once, before the episodes that will be drawn."""

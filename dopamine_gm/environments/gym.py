@@ -1,6 +1,8 @@
 """Any gymnasium or MO-Gymnasium task with discrete actions."""
 
+import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,10 +11,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from dopamine_gm.environments import checks, making
+from dopamine_gm import seeding
+from dopamine_gm.environments import actions, checks, making
 from dopamine_gm.environments.base import Environment, Step
-from dopamine_gm.environments.spaces import Flattener, action_table
+from dopamine_gm.environments.spaces import Flattener, check_gymnasiums, keys_of, outline
 from dopamine_gm.errors import ConfigError, TaskError, check_flag, check_integer
+from dopamine_gm.runs import user_modules
 
 STICKY_PROBABILITY = 0.25
 _ADDED_BY_MAKE = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing)
@@ -37,13 +41,16 @@ class GymnasiumEnvironment(Environment):
         options: keyword arguments for `gymnasium.make`.
         wrappers: applied in this order; see `making.wrap`.
         default_time_limit: the most steps in an episode of a task that states no limit itself.
-        own_actions: `step` and a policy's `act` use the task's numbers, and not numbers from 0.
+        own_actions: has no effect, but stored configurations bind it.
 
     Attributes:
         flattener: None if the task's observations are arrays already.
+        takes_indices: `step` takes an action's number from 0, as Dopamine's own Runner gives it,
+            and not the task's own action.
     """
 
     suite = "gymnasium"
+    takes_indices = False
 
     def __init__(
         self,
@@ -52,31 +59,39 @@ class GymnasiumEnvironment(Environment):
         options: dict[str, Any] | None = None,
         wrappers: Sequence[Any] = (),
         default_time_limit: int | None = None,
-        own_actions: bool = False,
+        own_actions: object = ...,
     ) -> None:
         check_flag("sticky_actions", sticky_actions)
-        check_flag("GymnasiumEnvironment.own_actions", own_actions)
         if default_time_limit is not None:
             check_integer("GymnasiumEnvironment.default_time_limit", default_time_limit)
         self.game = game
         self._sticky_actions, self._options = sticky_actions, options or {}
         self._wrappers, self._default_limit = wrappers, default_time_limit
-        self.env = env = self._make()
+        self._found, self._generators = making.find(game), seeding.global_state()
+        self._is_open = False
+        self._open()
+        try:
+            self._describe()
+        except BaseException:
+            self.close()
+            raise
+        self.seed(0)
+
+    def _describe(self) -> None:
+        env, game, sticky_actions = self.env, self.game, self._sticky_actions
+        for name in ("observation_space", "action_space"):
+            check_gymnasiums(getattr(env, name), name, game)
         self.protocol = {"sticky_actions": sticky_actions}
         if ale := getattr(env.unwrapped, "ale", None):
             self.protocol["sticky_actions"] |= ale.getFloat("repeat_action_probability") > 0
             self.frames_per_step = _frames_per_step(env)
 
-        self._actions = action_table(env.action_space, game)
-        is_compound = self._actions.ndim > 1
-        self.first_action = 0 if is_compound else int(self._actions[0])
-        self._own_actions = own_actions or is_compound
-        numbers = self._actions if self._own_actions else range(len(self._actions))
+        self._actions = actions.action_table(env.action_space, game)
         names = _ACTION_NAMES.get(game.split("-v")[0], [])
         self.action_names = (
             names
-            if len(names) == len(numbers)
-            else [f"action {np.ravel(x) if is_compound else x}" for x in numbers]
+            if len(names) == len(self._actions)
+            else [f"action {np.ravel(x) if np.ndim(x) else x}" for x in self._actions]
         )
 
         space = env.observation_space
@@ -89,20 +104,45 @@ class GymnasiumEnvironment(Environment):
         if self.flattener and (left_out := self.flattener.left_out):
             listed = ", ".join(entry.name for entry in left_out)
             self.notes = [f"The agent does not see {listed}, which is not made of numbers."]
-        if hasattr(env.unwrapped, "reward_space"):
-            self.reward_shape = tuple(env.unwrapped.reward_space.shape)
+        self.reward_shape = self._find_reward_shape()
         self.steps_per_second = env.metadata.get("render_fps", self.steps_per_second)
         self.can_draw = "rgb_array" in env.metadata.get("render_modes", ())
-        self.seed(0)
+        updating = (x for x in making.layers(env) if getattr(x, "update_running_mean", False))
+        self.unsaved_wrapper = next((type(wrapper).__name__ for wrapper in updating), None)
 
     @property
     def task_actions(self) -> np.ndarray:
         return self._actions
 
+    @property
+    def spaces(self) -> dict[str, str]:
+        env = self.env
+        return {
+            "observations": outline(env.observation_space),
+            "actions": outline(env.action_space),
+        }
+
+    @property
+    def simulator(self) -> object:
+        return self.env.unwrapped
+
+    @property
+    def maker(self) -> Any:
+        found = self._found
+        spec = gymnasium.registry.get(found.rpartition(":")[2]) if isinstance(found, str) else found
+        if spec is None:
+            return None
+        entry = spec.entry_point
+        entry = making.named(entry) if isinstance(entry, str) else entry
+        if spec.id == "Task":
+            return entry
+        is_own = user_modules.is_own(getattr(entry, "func", entry))
+        return functools.partial(entry, spec.max_episode_steps, **spec.kwargs) if is_own else None
+
     def action_of(self, index: int) -> Any:
-        if not self._own_actions:
-            return index
-        return self._actions[index].copy() if self._actions.ndim > 1 else self.first_action + index
+        if self._actions.ndim == 1:
+            return int(self._actions[index])
+        return actions.as_action(self.env.action_space, self._actions[index])
 
     def encode(self, observation: Any) -> Any:
         if not self.flattener or _is_array(observation, self.flattener.size):
@@ -119,9 +159,7 @@ class GymnasiumEnvironment(Environment):
         return self._checked(observation)
 
     def step(self, action: Any) -> Step:
-        if not self._own_actions:
-            action = self.first_action + action
-        elif self._actions.ndim > 1 and not np.ndim(action):
+        if self.takes_indices or (self._actions.ndim > 1 and isinstance(action, int | np.integer)):
             action = self.action_of(action)
         observation, reward, terminal, truncated, info = self.env.step(action)
         self.game_over = bool(terminal or truncated)
@@ -132,13 +170,46 @@ class GymnasiumEnvironment(Environment):
             info,
         )
 
+    def check_trainable(self) -> None:
+        if self.unsaved_wrapper:
+            raise ConfigError(
+                f"{self.game} is wrapped in {self.unsaved_wrapper}, whose running statistics no "
+                "checkpoint holds. A resumed run or a loaded policy would see another task. Remove "
+                "it, and bind Units.normalize_observations = True and Units.return_scale = 'auto', "
+                "as the files in gin_configs/gymnasium do."
+            )
+        if self.flattener and (varying := self.flattener.varying):
+            dropped = {entry.path[0] for entry in varying}
+            kept = [key for key in keys_of(self.flattener.space) if key not in dropped]
+            is_enough = all(entry.path[0] in kept for entry in self.flattener.entries)
+            how = (
+                "bind GymnasiumEnvironment.wrappers = "
+                f"[('gymnasium.wrappers.FilterObservation', {{'filter_keys': {kept}}})]"
+                if is_enough
+                else "drop it in such a wrapper"
+            )
+            raise ConfigError(
+                f"In {self.game}, {' and '.join(entry.name for entry in varying)} changes, but is "
+                "not made of numbers, so the agent would not see it. Turn it into numbers with a "
+                f"gymnasium.ObservationWrapper. If it does not matter, {how}."
+            )
+
+    def reopen(self) -> None:
+        self.close()
+        self._open()
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self.env.close()
+
     def prepare_to_render(self) -> None:
         """Makes the task anew, with its render mode. In training that would draw every step."""
         if not self.can_draw:
             raise ConfigError(f"{self.game} cannot draw itself: it has no 'rgb_array' render mode.")
         if self.env.render_mode != "rgb_array" and _takes(type(self.env.unwrapped), "render_mode"):
-            self.env.close()
-            self.env = self._make(render_mode="rgb_array")
+            self.close()
+            self._open(render_mode="rgb_array")
 
     def render(self) -> np.ndarray:
         # For a task that takes no mode, or a caller who has not prepared it.
@@ -149,6 +220,8 @@ class GymnasiumEnvironment(Environment):
         return np.asarray(picture, np.uint8)
 
     def _checked(self, observation: Any, last: bool = False) -> np.ndarray:
+        if self.flattener and self.flattener.left_out and not last:
+            self.flattener.watch(observation)
         try:
             observation = self.flattener(observation) if self.flattener else observation
         except TaskError:
@@ -157,16 +230,32 @@ class GymnasiumEnvironment(Environment):
             observation = None  # Tasks mark their end with states such as -1.
         return checks.observation(self, observation, last)
 
+    def _find_reward_shape(self) -> tuple[int, ...]:
+        env = self.env
+        if not env.has_wrapper_attr("reward_space"):
+            return ()
+        if all(type(layer) in _KEEP_REWARDS for layer in making.layers(env)[:-1]):
+            return tuple(env.get_wrapper_attr("reward_space").shape)
+        # A wrapper that weighs the objectives leaves the task's reward_space as it was.
+        env.reset(seed=0)
+        shape = np.shape(env.step(self.action_of(0))[1])
+        return shape if math.prod(shape) > 1 else ()
+
+    def _open(self, **more: Any) -> None:
+        """Each time from the same global generators, so that it is the same task."""
+        with seeding.own_generators(0, self._generators):
+            self.env, self._is_open = self._make(**more), True
+
     def _make(self, **more: Any) -> gymnasium.Env:
         # Below the wrappers that `make` adds, which would fail first, and less clearly.
-        holder = env = gymnasium.Wrapper(making.make(self.game, self._options | more))
+        holder = env = gymnasium.Wrapper(making.make(self.game, self._found, self._options | more))
         while isinstance(holder.env, _ADDED_BY_MAKE):
             holder = holder.env
         if not _takes(holder.env.reset, "seed"):
             raise ConfigError(f"The game {self.game} has a reset() that takes no seed. {_OLD_GYM}")
         holder.env = _CurrentInterface(holder.env)
         env = making.wrap(env, self._wrappers)
-        self.own_limit = env.spec.max_episode_steps if env.spec else None
+        self.own_limit = _stated_limit(env)
         if self._default_limit and not self.own_limit:
             self.imposed_limit = self._default_limit
             env = gymnasium.wrappers.TimeLimit(env, self._default_limit)
@@ -189,8 +278,26 @@ class _CurrentInterface(gymnasium.Wrapper):
         return result
 
 
+_KEEP_REWARDS = (
+    *(gymnasium.Wrapper, _CurrentInterface, *_ADDED_BY_MAKE),
+    gymnasium.wrappers.StickyAction,
+)
+
+
+def _stated_limit(env: gymnasium.Env) -> int | None:
+    """On an episode's steps. Ale-py's tasks state theirs in frames, and Minigrid's in max_steps."""
+    task = env.unwrapped
+    if env.spec and env.spec.max_episode_steps:
+        return env.spec.max_episode_steps
+    if ale := getattr(task, "ale", None):
+        return math.ceil(ale.getInt("max_num_frames_per_episode") / _frames_per_step(env)) or None
+    return task.max_steps if type(task).__module__.startswith("minigrid.") else None
+
+
 def _is_array(given: Any, size: int) -> bool:
-    """Whether it is a flattened observation already. A task's own tuple may be ragged."""
+    """Whether it is a flattened observation already. A tuple is the task's own."""
+    if isinstance(given, tuple):
+        return False
     try:
         return np.shape(given) in ((size,), (size, 1))
     except ValueError:

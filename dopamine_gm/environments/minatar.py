@@ -19,6 +19,7 @@ class MinAtarEnvironment(Environment):
     suite = "MinAtar"
     steps_per_second = 10
     evaluation_width = 64
+    always_repeats = True
 
     def __init__(self, game: str, sticky_actions: bool = True) -> None:
         import minatar  # imports seaborn, which other runs need not wait for

@@ -40,4 +40,6 @@ class Pool:
             yield observation, checks.reward(environment, reward), terminal, is_over
 
     def close(self) -> None:
-        """Nothing outlives this pool."""
+        """Closes the copies that were made for it. The first is its caller's."""
+        for environment in self._environments[1:]:
+            environment.close()

@@ -1,10 +1,9 @@
-"""Gymnasium's spaces as an agent needs them: one array of features, and numbered actions."""
+"""Gymnasium's spaces as an agent needs them: observations as one array of features."""
 
+import contextlib
 import functools
-import itertools
-import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from gymnasium import spaces
 
 from dopamine_gm.errors import ConfigError, TaskError
 
-MAX_COMBINATIONS = 1024
 MAX_FEATURES = 1_000_000
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _MAKE_AGREE = "Make its observation_space agree with it."
@@ -38,12 +36,15 @@ class Flattener:
     Attributes:
         entries: in the order of the features. A Dict's are sorted by key.
         left_out: those that are not numbers, such as text.
+        varying: those of them that have been seen to change.
     """
 
     def __init__(self, space: spaces.Space, game: str) -> None:
-        self.space, found = space, list(_entries(space, ()))
+        self.space, found = space, list(entries(space))
         self.entries = [entry for entry in found if isinstance(entry.space, _NUMERIC)]
         self.left_out = [entry for entry in found if not isinstance(entry.space, _NUMERIC)]
+        self.varying: list[Entry] = []
+        self._first_seen: dict[tuple[Any, ...], str] = {}
         self.size = sum(int(spaces.flatdim(entry.space)) for entry in self.entries)
         if not 0 < self.size <= MAX_FEATURES:
             raise ConfigError(
@@ -55,40 +56,52 @@ class Flattener:
         parts = [_flatten(entry, observation) for entry in self.entries]
         return np.concatenate(parts, dtype=np.float32)
 
-
-def action_table(space: spaces.Space, game: str) -> np.ndarray:
-    """Every action, shape [actions, *action]. The last entry of a compound one changes fastest."""
-    if isinstance(space, spaces.Discrete):
-        return space.start + np.arange(space.n)
-    if isinstance(space, spaces.MultiBinary):
-        space = spaces.MultiDiscrete(np.full(space.shape, 2), np.int8)
-    if not isinstance(space, spaces.MultiDiscrete):
-        raise ConfigError(
-            f"{game} has continuous or compound actions, {space}. These agents need discrete "
-            "actions: Discrete, MultiDiscrete or MultiBinary. Choose another game, or bind "
-            "GymnasiumEnvironment.wrappers to "
-            "[('gymnasium.wrappers.DiscretizeAction', {'bins': 5})]."
-        )
-    sizes = space.nvec.ravel().tolist()
-    if math.prod(sizes) > MAX_COMBINATIONS:
-        raise ConfigError(
-            f"The actions of {game} have more than {MAX_COMBINATIONS:,} combinations, and an agent "
-            "learns a return for each. Offer fewer, with GymnasiumEnvironment.wrappers."
-        )
-    table = np.reshape(list(itertools.product(*map(range, sizes))), (-1, *space.shape))
-    return (space.start + table).astype(space.dtype)
+    def watch(self, observation: Any) -> None:
+        """Notes whether what is left out of it differs from before."""
+        for entry in self.left_out:
+            with contextlib.suppress(LookupError, TypeError):
+                seen = repr(entry.pick(observation))
+                if (
+                    self._first_seen.setdefault(entry.path, seen) != seen
+                    and entry not in self.varying
+                ):
+                    self.varying.append(entry)
 
 
-def _entries(space: spaces.Space, path: tuple[Any, ...]) -> Iterator[Entry]:
-    if isinstance(space, spaces.Dict):
-        keys: Any = sorted(space.keys(), key=str)
-    elif isinstance(space, spaces.Tuple):
-        keys = range(len(space))
-    else:
+def entries(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Entry]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
         yield Entry(path, space)
         return
-    for key in keys:
-        yield from _entries(space[key], (*path, key))
+    for key in keys_of(space):
+        yield from entries(space[key], (*path, key))
+
+
+def keys_of(space: spaces.Dict | spaces.Tuple) -> Sequence[Any]:
+    return sorted(space.keys(), key=str) if isinstance(space, spaces.Dict) else range(len(space))
+
+
+def outline(space: spaces.Space) -> str:
+    """Its numeric entries and their sizes, without the bounds and types, which weights ignore."""
+    return ", ".join(
+        entry.name.removeprefix("observation") + " " * bool(entry.path) + _kind(entry.space)
+        for entry in entries(space)
+        if isinstance(entry.space, _NUMERIC)
+    )
+
+
+def check_gymnasiums(space: Any, name: str, game: str) -> None:
+    if not isinstance(space, spaces.Space):
+        raise ConfigError(
+            f"The {name} of {game} is a {type(space).__module__}.{type(space).__name__}. Make it "
+            "with gymnasium.spaces, and not with the old gym's."
+        )
+
+
+def _kind(space: Any) -> str:
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return f"arrays of shape {space.shape}"
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return f"{np.array(sizes).tolist()} values from {np.array(space.start).tolist()}"
 
 
 def _flatten(entry: Entry, observation: Any) -> np.ndarray:

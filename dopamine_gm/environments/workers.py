@@ -18,13 +18,25 @@ from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.machine import cpu
 
 
-def open_pool(first: Environment, create: Callable[[], Environment], width: int) -> Pool:
-    """`width` environments like `first`: in other processes if they can be, and cores allow."""
+def open_pool(first: Environment, create: Callable[[int], Environment], width: int) -> Pool:
+    """`width` environments like `first`: in other processes if they can be, and cores allow.
+
+    `create` makes the copy for a lane. Closing the pool leaves `first` open.
+    """
     if first.recipe and (processes := min(width, len(cpu.cores()))) > 1:
         return WorkerPool(first, width, processes)
-    environments = [first, *(create() for _ in range(width - 1))]
-    if len(set(map(id, environments))) < width:
-        raise ConfigError("Runner.create_environment_fn must make a new environment at each call.")
+    environments = [first]
+    with contextlib.ExitStack() as opened:
+        for lane in range(1, width):
+            environments.append(copy := create(lane))
+            if any(copy.simulator is other.simulator for other in environments[:-1]):
+                raise ConfigError(
+                    f"Two environments of {first.game} are the same object, so their episodes "
+                    "would mix. The task, or Runner.create_environment_fn, must make a new "
+                    "environment at each call: write lambda: MyTask(), and not lambda: env."
+                )
+            opened.callback(copy.close)
+        opened.pop_all()
     return Pool(environments)
 
 
@@ -85,7 +97,7 @@ def _start() -> tuple[Connection, subprocess.Popen[bytes]]:
     ours, theirs = multiprocessing.Pipe()
     with theirs:
         return ours, subprocess.Popen(
-            [sys.executable, "-m", __name__, str(theirs.fileno())],
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
             pass_fds=[theirs.fileno()],

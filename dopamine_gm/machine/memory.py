@@ -1,6 +1,7 @@
 """Refuses a replay that would have the run killed, hours in, for lack of memory."""
 
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,9 +21,14 @@ def check_replay(capacity: int, size: int) -> None:
 
 
 def available() -> int:
-    """Bytes free on the machine, or within a container's or a Slurm job's limit if less."""
-    used = psutil.Process().memory_info().rss
-    return max(0, min([psutil.virtual_memory().available, *(limit - used for limit in _limits())]))
+    """Bytes free on the machine, or less under a limit: a container's, a job's or ulimit's."""
+    used = psutil.Process().memory_info()
+    room = [psutil.virtual_memory().available, *(limit - used.rss for limit in _limits())]
+    # `ulimit -v` and `ulimit -d` count what has been reserved, whether or not it has been touched.
+    for kind, field in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            room.append(limit - getattr(used, field, 0))
+    return max(0, min(room))
 
 
 def _limits() -> Iterator[int]:

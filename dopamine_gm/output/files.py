@@ -6,13 +6,15 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
 from dopamine_gm import errors
 from dopamine_gm.errors import ConfigError, RunError
 
+# Each is called with a path before that is written or replaced, and raises to prevent it.
+guards: list[Callable[[Path], None]] = []
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -24,11 +26,21 @@ def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
         return
     path = path.resolve()
     partial = path.with_name(f".{path.name}.partial{suffix}")
+    _ask_guards(path)
+    partial.unlink(missing_ok=True)  # A suspended writer may still have it open.
     try:
         yield partial
-        partial.replace(path)
-    finally:
+    except BaseException:
+        _ask_guards(path)
         partial.unlink(missing_ok=True)
+        raise
+    _ask_guards(path)
+    partial.replace(path)
+
+
+def _ask_guards(path: Path) -> None:
+    for guard in guards:
+        guard(path)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,11 @@ _JOINT = "\r"
 
 
 class UnknownLayout(ConfigError):
-    """A file that is not a results file at all."""
+    """A file that is not a results file at all. `titles` are its columns', if it has any."""
+
+    def __init__(self, message: str, titles: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.titles = [title for title in titles if title]
 
 
 def write(path: Path, rows: Iterable[Iterable[object]]) -> None:
@@ -67,6 +71,9 @@ class Table:
 
     It keeps a column as a few long strings, and so takes about the memory of its file.
 
+    Args:
+        aliases: for some names, the title of the column to take for it, where there is one.
+
     Attributes:
         titles: each column's name as it is written.
         lines: each row's number in the file.
@@ -77,11 +84,14 @@ class Table:
         path: Path,
         text: str | Iterable[str],
         keys: Iterable[str] = ("method", "game", "score"),
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
         self.path, lines = path, _lines(text)
+        self._aliases = {_column_name(title): name for name, title in (aliases or {}).items()}
         above, self.delimiter, titles = self._find_header(lines, list(keys))
-        self._header = _column_names(titles)
+        self._header = self._names(titles)
         self.titles = dict(zip(self._header, titles, strict=True))
+        self._first_title = titles[0]
         self.lines = array.array("q")
         self._blocks: list[list[str]] = []
         rows = self._even(rows_of(lines, self.delimiter, path, above))
@@ -94,6 +104,9 @@ class Table:
 
     def has(self, *columns: str) -> bool:
         return all(column in self._header for column in columns)
+
+    def has_title(self, title: str) -> bool:
+        return _column_name(title) in map(_column_name, self.titles.values())
 
     def cells(self, column: str) -> list[str]:
         return list(self._each(column))
@@ -159,9 +172,9 @@ class Table:
     def _even(self, rows: Iterable[tuple[int, list[str]]]) -> Iterator[list[str]]:
         """As wide as the header."""
         header, width = self._header, len(self._header)
-        first = self.titles[header[0]].lower()
+        first = self._first_title.lower()
         for line, row in rows:
-            if row[0].lower() == first and _column_names(row) == header:
+            if row[0].lower() == first and self._names(row) == header:
                 continue  # as in files joined end to end
             if len(row) != width and any(row[width:]):
                 raise ConfigError(
@@ -174,23 +187,38 @@ class Table:
     def _find_header(self, lines: Iterator[str], keys: list[str]) -> tuple[int, str, list[str]]:
         """Its line's number, its delimiter and its cells."""
         missing = keys
+        titles: list[str] = []
         for number, line in enumerate(itertools.islice(lines, 100), 1):
             for delimiter in ",;\t|":
                 _, cells = next(rows_of([line], delimiter, self.path, number - 1), (0, []))
-                names = _column_names(cells)
-                missing = min(missing, [key for key in keys if key not in names], key=len)
-                if not missing:
+                lacking = [key for key in keys if key not in self._names(cells)]
+                if not lacking:
                     return number, delimiter, cells
+                if (len(lacking), -_words(cells)) < (len(missing), -_words(titles)):
+                    missing, titles = lacking, cells
         lack = f" The nearest lacks {', '.join(missing)}." if missing != keys else ""
-        raise UnknownLayout(f"{self.path} has no header with the columns {', '.join(keys)}.{lack}")
+        raise UnknownLayout(
+            f"{self.path} has no header with the columns {', '.join(keys)}.{lack}", titles
+        )
+
+    def _names(self, titles: list[str]) -> list[str]:
+        """A column whose name another has taken by an alias is left without one."""
+        names = list(map(_column_name, titles))
+        taken = {self._aliases[name] for name in names if name in self._aliases}
+        return [self._aliases.get(name, "" if name in taken else name) for name in names]
+
+
+def _words(cells: list[str]) -> int:
+    """How many of them could be titles."""
+    return sum(any(map(str.isalpha, cell)) for cell in cells)
 
 
 def _lines(text: str | Iterable[str]) -> Iterator[str]:
     return io.StringIO(text, newline=None) if isinstance(text, str) else iter(text)
 
 
-def _column_names(cells: list[str]) -> list[str]:
-    return [cell.lower().replace(" ", "_").replace("-", "_") for cell in cells]
+def _column_name(title: str) -> str:
+    return title.lower().replace(" ", "_").replace("-", "_")
 
 
 def _numbers(blocks: list[str], mark: str) -> np.ndarray:

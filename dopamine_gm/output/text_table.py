@@ -1,14 +1,21 @@
 """Tables for the console."""
 
 import math
+import unicodedata
 from collections.abc import Callable, Sequence
 
 
 def render(rows: Sequence[Sequence[object]]) -> str:
     """The first row is the header."""
     cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    padded = ([x + " " * (w - width(x)) for x, w in zip(row, widths, strict=True)] for row in cells)
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+def width(text: str) -> int:
+    """In columns, of which a Chinese, Japanese or Korean character takes two."""
+    return len(text) + sum(unicodedata.east_asian_width(c) in "WF" for c in text)
 
 
 def number(value: float, decimals: int = 2) -> str:

@@ -1,7 +1,8 @@
-"""Dopamine's own agents, made seedable and resumable from outside. They learn unchanged."""
+"""Dopamine's own agents, made seedable and resumable from outside. Their losses are unchanged."""
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ from dopamine_gm.agents.units import Scaling, Units
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.machine import memory
-from dopamine_gm.plugin import baseline_networks, baseline_returns, baseline_settings
+from dopamine_gm.plugin import baseline_networks, baseline_returns, baseline_settings, time_outs
 
 # For each name: Dopamine's agent, the replay that it builds, and its network on our torso.
 BUNDLED = {
@@ -102,6 +103,7 @@ class Baseline(Agent):
         # JAX runs a function where its committed arguments lie.
         for tree in _TREES.values():
             setattr(self.agent, tree, jax.device_put(getattr(self.agent, tree), self._device))
+        time_outs.install(self.agent)
         self._reading = _READINGS[name](self.agent)
         self._outputs = jax.jit(jax.vmap(self._reading.outputs, (None, 0, None)))
         self._reward = 0.0
@@ -193,12 +195,14 @@ class Baseline(Agent):
         return np.array([int(action)])
 
     def observe(self, outcomes: Outcomes) -> None:
-        """Dopamine leaves a time-out's last step out of its batches."""
-        (self._reward,) = outcomes.rewards
-        if not self.eval_mode:
-            self.scaling.note(self.agent._observation[None], outcomes.rewards)
-        if outcomes.ends[0]:
-            self.agent.end_episode(self._reward, outcomes.terminals[0])
+        (self._reward,), (following,), (ends,), (terminal,) = outcomes
+        if self.eval_mode:
+            return
+        self.scaling.note(self.agent._observation[None], outcomes.rewards)
+        if ends and not terminal and following is not None:
+            time_outs.store(self.agent, self._reward, following)
+        elif ends:
+            self.agent.end_episode(self._reward, terminal)
 
     def learn(self) -> None:
         """Dopamine's agents store and learn within the call that acts."""
@@ -313,6 +317,12 @@ class Baseline(Agent):
         self.agent._rng, rng = jax.random.split(self.agent._rng)
         inputs = self.scaling.states(np.asarray(states))
         return np.asarray(self._outputs(self.agent.online_params, inputs, rng))
+
+
+def forget_compiled() -> None:
+    """Dopamine's compiled updates are cached by each run's optimizer, and so would pile up."""
+    for agent_class, *_ in BUNDLED.values():
+        sys.modules[agent_class.__module__].train.clear_cache()
 
 
 def _require_one_environment(count: int) -> None:

@@ -18,11 +18,11 @@ from absl import flags, logging
 from dopamine.discrete_domains import run_experiment
 
 from dopamine_gm import errors
-from dopamine_gm.agents import gm_dqn, mmdqn  # noqa: F401 (they register themselves)
+from dopamine_gm.agents import devices, gm_dqn, mmdqn  # noqa: F401 (they register themselves)
 from dopamine_gm.agents.registry import AGENTS
 from dopamine_gm.config import loading, mistakes, statements, usage  # noqa: F401 (for gin)
 from dopamine_gm.config.statements import Sources
-from dopamine_gm.environments import Environment
+from dopamine_gm.environments import Environment, GymnasiumEnvironment
 from dopamine_gm.output import console
 from dopamine_gm.plugin import baselines, stock
 from dopamine_gm.runs import record
@@ -40,8 +40,7 @@ def install() -> None:
     run_experiment.create_agent = create_agent
     run_experiment.create_runner = create_runner
     run_experiment.load_gin_configs = load_gin_configs
-    main = getattr(sys.modules["__main__"], "__spec__", None)
-    if main and main.name == "dopamine.discrete_domains.train" and flags.FLAGS.is_parsed():
+    if _is_the_train_command() and flags.FLAGS.is_parsed():
         # A gin file has imported us, so Dopamine's own `load_gin_configs` is under way.
         _loaded[:] = [Sources(flags.FLAGS.gin_files, flags.FLAGS.gin_bindings)]
         _hide_tracebacks()
@@ -59,6 +58,8 @@ def load_gin_configs(gin_files: Sequence[str] | None, gin_bindings: Sequence[str
 def create_agent(sess: Any, environment: Any, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(("agent_name", "summary_writer"), args, strict=False)) | kwargs
     name = given.get("agent_name") or agent_name()
+    if isinstance(environment, GymnasiumEnvironment):
+        environment.takes_indices = True
     if not _is_new_to_dopamine(name):
         return stock.STOCK_CREATE_AGENT(sess, environment, *args, **kwargs)
     # Dopamine's own Runner seeds nothing.
@@ -87,6 +88,9 @@ def create_runner(base_dir: str, *args: Any, **kwargs: Any) -> Any:
     logging.set_verbosity(logging.WARNING)
     warnings.filterwarnings("ignore", module=r"(jax|flax|pygame|pkg_resources)\b")
     _hide_tracebacks()
+    # Not in a program of the user's, which may want its GPU later.
+    if _is_the_train_command() and str(usage.arguments(ResumableRunner)["device"]).lower() == "cpu":
+        devices.leave_gpus_alone()
     return create_checked_runner(sources, base_dir, *args, **kwargs)
 
 
@@ -98,7 +102,11 @@ def create_checked_runner(
         runner = create_own_runner(base_dir, *args, **kwargs)
     # A slip that a run was started with must not keep it from resuming.
     accepted = statements.values(record.stored_config(RunFolder(base_dir)) or "")
-    console.warn_of_idle(mistakes.without_effect(sources, runner.usage, accepted))
+    try:
+        console.warn_of_idle(mistakes.without_effect(sources, runner.usage, accepted))
+    except errors.ConfigError:
+        runner.close()
+        raise
     return runner
 
 
@@ -108,6 +116,11 @@ def create_own_runner(
     schedule = schedule or usage.arguments(stock.STOCK_CREATE_RUNNER)["schedule"]
     errors.check_choice("create_runner.schedule", schedule, _SCHEDULES)
     return ResumableRunner(base_dir, schedule == _SCHEDULES[0], check_memory)
+
+
+def _is_the_train_command() -> bool:
+    main = getattr(sys.modules["__main__"], "__spec__", None)
+    return bool(main and main.name == "dopamine.discrete_domains.train")
 
 
 def _is_new_to_dopamine(name: Any) -> bool:

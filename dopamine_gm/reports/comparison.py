@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.reports import atari_scores, intervals
 from dopamine_gm.reports.aggregates import STATISTICS, Estimate
+from dopamine_gm.reports.lengths import Lengths, span
 from dopamine_gm.reports.results import PROTOCOL, USUAL, Run, axes_of
 from dopamine_gm.reports.selection import Options, listed, select
 
@@ -34,7 +36,14 @@ class Comparison:
                 "--methods or --games."
             )
         curves = [run for run in runs if run.has_curve]
-        self.unit = "iterations" if any(run.frames is None for run in curves) else "frames"
+        self.lengths = Lengths(curves)
+        self.unit = self.lengths.unit
+        # As `runs`, but only as far as they count for the tables.
+        self._scored: dict[tuple[str, str], list[Run]] = collections.defaultdict(list)
+        for game in self.games:
+            rivals = [run for by_game in self.runs.values() for run in by_game.get(game, ())]
+            for run in self.lengths.in_common(rivals) if options.lengths == "common" else rivals:
+                self._scored[run.method, game].append(run)
         if self.unit == "iterations":
             notes.append("A source has no frames column, so curves are drawn against iterations.")
         self.shared_games = self._find_shared_games()
@@ -57,8 +66,12 @@ class Comparison:
 
     def scores(self, method: str, game: str) -> np.ndarray:
         """Each run's final or best score, after smoothing."""
-        curves = [run.smoothed(self.options.smooth) for run in self.runs[method].get(game, ())]
+        curves = [run.smoothed(self.options.smooth) for run in self._scored[method, game]]
         return np.array([c.max() if self.options.score == "best" else c[-1] for c in curves])
+
+    def scored_at(self, method: str, games: Iterable[str]) -> list[float]:
+        """The least and the greatest length at which its runs on those games are scored."""
+        return self.lengths.ends(run for game in games for run in self._scored[method, game])
 
     def normalised(self, method: str) -> list[np.ndarray]:
         return [self._normalise(self.scores(method, game), game) for game in self.shared_games]
@@ -76,6 +89,8 @@ class Comparison:
             row |= {
                 "games": len(scores),
                 "runs": sum(map(len, scores)) if scores else len(runs),
+                "scored_at": span(self.scored_at(method, self.shared_games or self.games)),
+                "length_unit": self.unit,
                 "steps_per_second": float(np.median(speeds)) if speeds else None,
                 "head_size": runs[0].head_size,
                 "scale": self.scale,
@@ -87,15 +102,15 @@ class Comparison:
     def curves(self, method: str, game: str) -> tuple[np.ndarray, np.ndarray]:
         """Positions [T] and smoothed scores [T, runs], which are NaN past a run's end."""
         runs = self.runs[method][game]
-        grid = max(map(self._positions, runs), key=lambda positions: positions[-1])
-        return grid, self._on_grid(runs, grid, not self._differ_in_length(runs))
+        grid = max(map(self.lengths.positions, runs), key=lambda positions: positions[-1])
+        return grid, self._on_grid(runs, grid, not self.lengths.differ(runs))
 
     def iqm_over_training(self, method: str) -> tuple[np.ndarray, Estimate]:
         """At up to 50 positions, as far as the method's shortest run goes."""
         runs = [self.runs[method][game] for game in self.shared_games]
         pooled = list(itertools.chain(*runs))
-        grid = min(map(self._positions, pooled), key=lambda positions: positions[-1])
-        are_alike = not self._differ_in_length(pooled)
+        grid = min(map(self.lengths.positions, pooled), key=lambda positions: positions[-1])
+        are_alike = not self.lengths.differ(pooled)
         grid = grid[np.unique(np.linspace(0, len(grid) - 1, 50).round().astype(int))]
         scores = [
             self._normalise(self._on_grid(seeds, grid, are_alike), game)
@@ -103,14 +118,11 @@ class Comparison:
         ]
         return grid, self.intervals.of_scores["iqm"](scores)
 
-    def _positions(self, run: Run) -> np.ndarray:
-        return run.iterations if run.frames is None or self.unit == "iterations" else run.frames
-
     def _on_grid(self, runs: list[Run], grid: np.ndarray, are_alike: bool) -> np.ndarray:
         """Phases end with an episode, so runs that `are_alike` in length end a little apart."""
         columns = []
         for run in runs:
-            positions = self._positions(run)
+            positions = self.lengths.positions(run)
             if are_alike and positions[-1]:
                 positions = positions / positions[-1] * grid[-1]
             values = np.interp(grid, positions, run.smoothed(self.options.smooth))
@@ -179,20 +191,23 @@ class Comparison:
                 f"{len(untrained)} runs never left their warm-up, and have learned nothing, of "
                 f"{listed(untrained)}."
             )
-        # The aggregates pool their games. Any other game is compared only with itself.
-        pools = collections.defaultdict(list)
+        by_game = collections.defaultdict(list)
         for run in runs:
-            pools[None if run.game in self.shared_games else run.game].append(run)
-        ends = collections.defaultdict(list)
-        for run in itertools.chain(*filter(self._differ_in_length, pools.values())):
-            ends[run.method].append(self._positions(run)[-1])
-        if spans := [
-            f"{method} {' to '.join(dict.fromkeys(map(brief, (min(last), max(last)))))}"
-            for method, last in ends.items()
-        ]:
+            by_game[run.game].append(run)
+        uneven = list(itertools.chain(*filter(self.lengths.differ, by_game.values())))
+        spans = "; ".join(
+            f"{method} {span(self.lengths.ends(run for run in uneven if run.method == method))}"
+            for method in dict.fromkeys(run.method for run in uneven)
+        )
+        if uneven and self.options.lengths == "common":
             self.notes.append(
-                f"Runs differ in length, and each is scored over its own ({self.unit}): "
-                f"{'; '.join(spans)}. --max-frames cuts them to one length."
+                f"Runs differ in length ({self.unit}): {spans}. On each game, all are scored at "
+                "the length of the shortest. --min-frames leaves out short runs, and --lengths own "
+                "scores each at its own end."
+            )
+        elif uneven:
+            self.notes.append(
+                f"Runs differ in length, and each is scored over its own ({self.unit}): {spans}."
             )
 
     def _note_finals(self, runs: list[Run]) -> None:
@@ -202,14 +217,6 @@ class Comparison:
                 f"Only final scores, from runs of unstated length: {listed(finals)}."
                 + " --score best and --smooth do not apply to them." * is_unlike
             )
-
-    def _differ_in_length(self, runs: list[Run]) -> bool:
-        last = np.array([self._positions(run)[-1] for run in runs])
-        counts = np.array([max(run.iterations[-1], 1) for run in runs])
-        if np.ptp(counts) == 0:
-            return last.max() > 1.25 * last.min()
-        # Sources may cut the same frames into different numbers of iterations.
-        return np.ptp(last) > np.min(last / counts) / 2
 
     def _note_seeds(self) -> None:
         counts = {
@@ -235,11 +242,3 @@ class Comparison:
             )
         if uneven := [method for method in counts if len(set(counts[method])) > 1]:
             self.notes.append(f"Games with more runs weigh more in the IQM of {listed(uneven)}.")
-
-
-def brief(number: float, _: object = None) -> str:
-    """Such as '250k' or '1.5M'."""
-    size, suffix = next(
-        pair for pair in ((1e6, "M"), (1e3, "k"), (0, "")) if abs(number) >= pair[0]
-    )
-    return f"{number / (size or 1):.4g}{suffix}"

@@ -79,6 +79,14 @@ def _binomial(share: Any, counts: Sequence[int]) -> Estimate:
     return Estimate(share, *binomial.interval(share, len(counts) * stats.hmean(counts)))
 
 
+def _with_some_width(estimator: Callable[[Games], Estimate], games: Games) -> Estimate:
+    """Takes the mean's margin where trimming, or a median, passes over all the runs that differ."""
+    value, low, high = estimator(games)
+    centre, _, upper = mean(games)
+    margin = np.where(np.isclose(low, high, rtol=1e-9, atol=0), upper - centre, 0)
+    return Estimate(value, low - margin, high + margin)
+
+
 class Intervals(NamedTuple):
     """A function for each aggregate, and the names of the methods for scores and for shares."""
 
@@ -92,7 +100,7 @@ class Intervals(NamedTuple):
 _BOOTSTRAP = "95% stratified-bootstrap intervals (Agarwal et al. 2021)"
 KINDS = {
     "student": Intervals(
-        {"iqm": iqm, "median": median, "mean": mean},
+        {each.__name__: functools.partial(_with_some_width, each) for each in (iqm, median, mean)},
         profile,
         improvement,
         "95% Student's t intervals",
@@ -100,7 +108,9 @@ KINDS = {
     ),
     "bootstrap": Intervals(
         {
-            name: functools.partial(aggregates.estimate, statistic)
+            name: functools.partial(
+                _with_some_width, functools.partial(aggregates.estimate, statistic)
+            )
             for name, statistic in aggregates.STATISTICS.items()
         },
         aggregates.profile,

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,9 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from dopamine_gm.output import style
+from dopamine_gm.output import style, text_table
 from dopamine_gm.reports import aggregates, atari_scores, intervals, sensitivity, views
-from dopamine_gm.reports.comparison import Comparison, brief
+from dopamine_gm.reports.comparison import Comparison
+from dopamine_gm.reports.lengths import brief
 from dopamine_gm.reports.results import axes_of
 
 _GAMES_IN_A_FIGURE = 20
@@ -90,8 +90,8 @@ class Plotter:
             ending = "The table takes each run's best score, so a line may end below its IQM."
         else:
             ending = (
-                "A line stops with its method's shortest run, while the table takes each run's own "
-                f"last score. So they differ for {', '.join(apart)}."
+                "A line stops with its method's shortest run, while the table gives the length at "
+                f"which it takes each score. So they differ for {', '.join(apart)}."
             )
         caption = f"{ending} {self._intervals.name}."
         return Plot("iqm_over_training", "IQM over training", caption, figure)
@@ -137,16 +137,18 @@ class Plotter:
         methods = [method for method in self._styles if any(method in x for x in drawn.values())]
         columns = min(len(games), 4)
         rows = math.ceil(len(games) / columns)
-        per_line = max(1, min(4, 110 // (8 + min(40, max(map(len, methods))))))
+        per_line = max(1, min(4, 110 // (8 + min(40, max(map(text_table.width, methods))))))
         legend = 0.5 + 0.25 * math.ceil(len(methods) / per_line) * (
-            1 + (max(map(len, methods)) > 40)
+            1 + (max(map(text_table.width, methods)) > 40)
         )
         height = rows * (2.7 if columns > 2 else 4) + legend
         figure = Figure((12, height))
         # Set by hand, as an automatic layout takes seconds for this many panels.
         figure.subplots_adjust(0.07, 0.55 / height, 0.98, 1 - legend / height, 0.28, 0.42)
         for index, game in enumerate(games):
-            axes = figure.add_subplot(rows, columns, index + 1, title=game)
+            axes = figure.add_subplot(
+                rows, columns, index + 1, title=style.wrapped(game, 120 // columns, 2)
+            )
             for method in drawn[game]:
                 positions, scores = self._comparison.curves(method, game)
                 self._band(axes, positions, _mean_of_present(scores), method, drawn[game])
@@ -208,4 +210,4 @@ def _label_rows(axes: Axes, names: list[str]) -> None:
 
 
 def _wrap(name: str) -> str:
-    return textwrap.fill(name, 40, max_lines=3, placeholder="…")
+    return style.wrapped(name, 40)

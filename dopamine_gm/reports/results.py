@@ -1,7 +1,7 @@
 """One run's learning curve, whatever it was read from."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from dopamine_gm.errors import ConfigError
 from dopamine_gm.runs.manifest import describe_axes
 
 MAX_RUNS = 200_000  # in one file
+UNKNOWN_GAME = "unknown game"
 # What must agree for a fair comparison, and its title in a report.
 PROTOCOL = {
     "returns": "Returns",
@@ -56,6 +57,8 @@ class Run:
     has_curve: bool = True  # false where the source gives only a final score
     # Its values on a sweep's axes, as gin text. They are in `method` too.
     axes: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Hashes of a user's task. Runs of one game that share none were trained on different tasks.
+    task_marks: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.keep(np.isfinite(self.scores))

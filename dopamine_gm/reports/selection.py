@@ -9,8 +9,10 @@ import numpy as np
 from dopamine_gm import games
 from dopamine_gm.errors import ConfigError, check_choice, check_integer, suggest
 from dopamine_gm.reports import atari_scores, intervals
-from dopamine_gm.reports.readers.folders import STOCK, UNKNOWN_GAME
-from dopamine_gm.reports.results import Run
+from dopamine_gm.reports.readers.folders import STOCK
+from dopamine_gm.reports.results import UNKNOWN_GAME, Run
+
+KINDS = ("eval", "train")
 
 
 @dataclasses.dataclass
@@ -21,11 +23,14 @@ class Options:
     max_frames: float | None = None
     methods: Sequence[str] = ()
     intervals: str = "student"
+    lengths: str = "common"
+    min_frames: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("--score", self.score, ("final", "best"))
         check_integer("--smooth", self.smooth)
         check_choice("--intervals", self.intervals, intervals.KINDS)
+        check_choice("--lengths", self.lengths, ("common", "own"))
 
 
 def select(runs: list[Run], options: Options, notes: list[str]) -> list[Run]:
@@ -37,9 +42,10 @@ def select(runs: list[Run], options: Options, notes: list[str]) -> list[Run]:
             _named(name, {run.game for run in runs}), default=atari_scores.find(name) or name
         )
         for run in runs:
-            if run.game == UNKNOWN_GAME and run.frames is not None:
-                skip = 4 if atari_scores.find(game) and run.variant == STOCK else 1
-                run.game, run.frames = game, run.frames * skip
+            if run.game == UNKNOWN_GAME:
+                run.game = game
+                if run.frames is not None and run.variant == STOCK and atari_scores.find(game):
+                    run.frames = run.frames * 4
     present = {run.game for run in runs}
     for name in options.games:
         if not _named(name, present):
@@ -53,14 +59,17 @@ def select(runs: list[Run], options: Options, notes: list[str]) -> list[Run]:
     if options.games:
         chosen = set().union(*(_named(name, present) for name in options.games))
         runs = [run for run in runs if run.game in chosen]
+    if (least := options.min_frames) is not None:
+        count, runs = len(runs), [run for run in runs if _frames(run, "--min-frames")[-1] >= least]
+        if not runs:
+            raise ConfigError("No run is as long as --min-frames. Lower it.")
+        if count > len(runs):
+            notes.append(f"Left out, as shorter than --min-frames: {count - len(runs)} runs.")
     if options.max_frames is not None:
         for run in runs:
-            if run.frames is None:
-                raise ConfigError(
-                    f"--max-frames needs a frames column in the source of {run.method}."
-                )
+            frames = _frames(run, "--max-frames")
             # An iteration that only ran on to the end of its episode still counts.
-            run.keep(run.frames - np.diff(run.frames, prepend=0) / 2 <= options.max_frames)
+            run.keep(frames - np.diff(frames, prepend=0) / 2 <= options.max_frames)
         runs = [run for run in runs if len(run.scores)]
         if not runs:
             raise ConfigError("No run has a score within --max-frames. Raise it.")
@@ -69,6 +78,24 @@ def select(runs: list[Run], options: Options, notes: list[str]) -> list[Run]:
             f"Left out, with no scores in the chosen games and frames: {listed(sorted(dropped))}."
         )
     return runs
+
+
+def mixed_returns(runs: list[Run]) -> str | None:
+    """Which methods have which, if training and evaluation returns would be ranked together."""
+    stated = [run for run in runs if run.protocol.get("returns")]
+    games = [{run.game for run in stated if run.protocol["returns"] == kind} for kind in KINDS]
+    rivals = [run for run in stated if run.game in games[0] & games[1]]
+    sides = (
+        f"{kind} for {listed(run.method for run in rivals if run.protocol['returns'] == kind)}"
+        for kind in KINDS
+    )
+    return "; ".join(sides) if rivals else None
+
+
+def _frames(run: Run, option: str) -> np.ndarray:
+    if run.frames is None:
+        raise ConfigError(f"{option} needs a frames column in the source of {run.method}.")
+    return run.frames
 
 
 def _of_methods(runs: list[Run], asked: Sequence[str]) -> list[Run]:

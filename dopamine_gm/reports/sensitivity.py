@@ -2,7 +2,6 @@
 
 import collections
 import math
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -56,7 +55,7 @@ def _panel(axes: Axes, lines: Lines) -> None:
             (handle,) = axes.plot(x, y, marker="o", **look)
         handles.append(handle)
     axes.set_xticks(list(places.values()), list(places))
-    names = [textwrap.fill(name, 40) for name in lines]
+    names = [style.wrapped(name, 40) for name in lines]
     axes.legend(handles, names, loc="center left", bbox_to_anchor=(1, 0.5))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from dopamine_gm.output import latex, text_table
 from dopamine_gm.reports.comparison import Comparison
+from dopamine_gm.reports.lengths import span
 
 TITLES = {"iqm": "IQM", "median": "Median", "mean": "Mean"}
 
@@ -18,10 +19,15 @@ def summary_table(summary: Summary) -> list[list[Any]]:
         [value if low == "-" else f"{value} [{low}, {high}]" for value, low, high in estimates]
         for estimates in (_estimates(summary, name) for name in TITLES)
     ]
-    table: list[list[Any]] = [["method", "IQM", "median", "mean", "runs", "steps/s", "head size"]]
+    length = f"at {summary[0]['length_unit']}"
+    table: list[list[Any]] = [
+        ["method", "IQM", "median", "mean", "runs", length, "steps/s", "head size"]
+    ]
     for row, *cells in zip(summary, *columns, strict=True):
         speed = f"{row['steps_per_second']:,.0f}" if row["steps_per_second"] else "-"
-        table.append([row["method"], *cells, row["runs"], speed, row["head_size"] or "-"])
+        table.append(
+            [row["method"], *cells, row["runs"], row["scored_at"], speed, row["head_size"] or "-"]
+        )
     return table
 
 
@@ -47,8 +53,11 @@ def game_table(comparison: Comparison, game: str) -> list[list[Any]]:
     }
     figures = {method: (x.mean(), x.min(), x.max()) for method, x in scores.items()}
     show = text_table.column_format([mean for mean, _, _ in figures.values()])
-    rows = [[method, *map(show, figures[method]), len(x)] for method, x in scores.items()]
-    return [["method", "mean", "lowest", "highest", "runs"], *rows]
+    rows = [
+        [method, *map(show, figures[method]), len(x), span(comparison.scored_at(method, [game]))]
+        for method, x in scores.items()
+    ]
+    return [["method", "mean", "lowest", "highest", "runs", f"at {comparison.unit}"], *rows]
 
 
 def _estimates(summary: Summary, name: str) -> list[list[str]]:

@@ -1,17 +1,21 @@
 """Where things lie in a run folder (docs/formats.md), for its writer and its readers alike."""
 
+import contextlib
 import csv
 import json
 import math
 import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dopamine_gm import turns
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.output import tables
 from dopamine_gm.runs import locks
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SCORE_COLUMNS = (
     *("iteration", "steps", "frames", "train_return", "eval_return"),
     *("steps_per_second", "seconds"),
@@ -46,6 +50,26 @@ class RunFolder:
     def is_locked(self, wait: float = 0.02) -> bool:
         """Whether a live process is training here."""
         return locks.is_held(self.lock, wait)
+
+    def holds(self, path: str | Path) -> bool:
+        """Whether it came with the run, or with the run's sweep. This Python's own files do not."""
+        path, own = Path(path).resolve(), self.path.resolve()
+        top = next((each for each in own.parents if (each / "sweep.json").exists()), own)
+        ours = (Path(sys.prefix).resolve(), Path(__file__).resolve().parents[1])
+        return path.is_relative_to(top) and not any(map(path.is_relative_to, ours))
+
+    @contextlib.contextmanager
+    def kept_from_imports(self) -> Iterator[None]:
+        """Takes the folder off Python's path, where it is if it is the current directory."""
+        with turns.taken():
+            hidden = [(place, entry) for place, entry in enumerate(sys.path) if self.holds(entry)]
+            for place, _ in reversed(hidden):
+                del sys.path[place]
+            try:
+                yield
+            finally:
+                for place, entry in hidden:
+                    sys.path.insert(place, entry)
 
     def has_checkpoint(self) -> bool:
         return any(self.checkpoints.glob("ckpt.*.zip"))

@@ -5,7 +5,7 @@ import dataclasses
 import io
 import pickle
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,9 @@ from dopamine_gm.output import files
 from dopamine_gm.runs.folder import RunFolder
 
 _LOGS_KEPT = 4  # as in Dopamine
+
+# From the scores of some episodes to their value.
+Criterion = Callable[[Sequence[float]], float]
 
 
 class Episode(NamedTuple):
@@ -27,6 +30,7 @@ class History:
 
     scores: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     logs: dict[str, dict[str, list[Any]]] = dataclasses.field(default_factory=dict)
+    best_iteration: int = 0  # the one whose weights are kept as the best
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -35,16 +39,28 @@ class History:
     def steps(self) -> int:
         return self.scores[-1]["steps"] if self.scores else 0
 
-    @property
-    def best_iteration(self) -> int:
-        """By evaluation return, or else by training return, or else the latest."""
-        for column in ("eval_return", "train_return"):
-            scored = [
-                (row[column], i) for i, row in enumerate(self.scores) if row[column] is not None
-            ]
-            if scored:
-                return max(scored)[1]
-        return len(self) - 1
+    @classmethod
+    def of_checkpoint(cls, manifest: Mapping[str, Any]) -> "History":
+        history = cls(**manifest["history"], best_iteration=manifest.get("best_iteration", 0))
+        if "best_iteration" not in manifest:  # Version 1 chose by the mean.
+            history.best_iteration = max(range(len(history)), key=history._rank, default=0)
+        return history
+
+    def for_checkpoint(self) -> dict[str, Any]:
+        tables = {"scores": self.scores, "logs": self.logs}
+        return {"history": tables, "best_iteration": self.best_iteration}
+
+    def rank_latest(self, criterion: Criterion | None = None) -> None:
+        """Makes it the best iteration, unless an earlier one's scores have a greater value."""
+        rivals = self.best_iteration, len(self) - 1
+        self.best_iteration = max(rivals, key=lambda each: self._rank(each, criterion))
+
+    def _rank(self, iteration: int, criterion: Criterion | None = None) -> tuple[int, float, int]:
+        """By its evaluation, or else by its training, and among equals the latest."""
+        for tier, phase in ((2, "eval"), (1, "train")):
+            if scores := self.logs[f"iteration_{iteration}"][f"{phase}_episode_returns"]:
+                return tier, (criterion or np.mean)(scores), iteration
+        return 0, 0, iteration
 
     def add(
         self,

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,8 @@ _LOGGING = (
     r"ResumableRunner\.(save_minutes|callbacks)"
 )
 _PARENT = "ResumableRunner.initial_weights"
-_MAY_CHANGE = re.compile(f"{_RUN_LENGTH}|{_DEVICE}|{_LOGGING}")
+_RETIRED = "GymnasiumEnvironment.own_actions"
+_MAY_CHANGE = re.compile(f"{_RUN_LENGTH}|{_DEVICE}|{_LOGGING}|{_RETIRED}")
 _NETWORK = re.compile(
     r"(Torso|CategoricalHead|Units)\..*"
     r"|\w+Agent\.(torso|network|representation|forecast|units|vmin|vmax)"
@@ -41,7 +43,11 @@ _UNSET = _Unset()
 def check_unchanged(stored: str, folder: Path, now: usage.Usage | None = None) -> None:
     """Refuses values that differ from a stored run's, but for run length, device and logging."""
     if changes := _changes(stored, now or usage.current(), _counts):
-        advice = "Put them back, or use another base_dir. Only length, device and logging may vary."
+        advice = (
+            "Only length, device and logging may vary. Put them back, or use another base_dir. If "
+            "a gin file has changed since, go on with the run's own: "
+            f"--gin_files {shlex.quote(str(folder / 'config.gin'))}"
+        )
         raise ConfigError(
             "\n".join([f"{folder} holds a run with other settings:", *changes, advice])
         )
@@ -102,6 +108,9 @@ def digest(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
         and not name.endswith((".game", ".seed"))
         and _meaning(name, value) != _meaning(name, defaults.get(name, _UNSET))
     ]
+    if values.get("GymnasiumEnvironment.default_time_limit"):
+        # Stored digests count this setting, which the files with that limit used to bind.
+        settings = sorted([*settings, (_RETIRED, True)])
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
 
 

@@ -3,16 +3,17 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import os
-import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from dopamine_gm.errors import RunError
-from dopamine_gm.output import console
+from dopamine_gm.output import console, files
 
 # Long enough to outlast another process that only looks at the lock.
 WAIT = 0.5
@@ -36,20 +37,30 @@ def only_writer(lock_file: Path) -> Iterator[None]:
         if _lease(lock_file).exists():
             console.say(f"Waiting up to {LEASE_SECONDS:.0f} s for the lease on {lock_file.parent}.")
         lock = filelock.SoftFileLease(
-            _lease(lock_file),
-            lease_duration=LEASE_SECONDS,
-            timeout=1.2 * LEASE_SECONDS,
-            # A holder that was suspended for longer than its lease must not go on writing.
-            on_compromise=lambda _: os.kill(os.getpid(), signal.SIGTERM),
+            _lease(lock_file), lease_duration=LEASE_SECONDS, timeout=1.2 * LEASE_SECONDS
         )
     try:
         lock.acquire()
     except filelock.Timeout:
         raise busy(lock_file.parent) from None
-    try:
+    with contextlib.ExitStack() as held:
+        held.callback(lock.release)
+        if isinstance(lock, filelock.SoftFileLease):
+            files.guards.append(guard := functools.partial(_check_lease, lock_file, lock.token))
+            held.callback(files.guards.remove, guard)
         yield
-    finally:
-        lock.release()
+
+
+def _check_lease(lock_file: Path, token: Any, path: Path) -> None:
+    """A holder that was suspended for longer than its lease must not write over the next one."""
+    folder = lock_file.parent
+    with contextlib.suppress(FileNotFoundError):
+        if folder.resolve() not in path.parents or token in _lease(lock_file).read_text():
+            return
+    raise RunError(
+        f"This process has lost its lease on {folder}, which another has taken over, and so stops "
+        "without saving. If none is training there now, run the same command again."
+    )
 
 
 def is_held(lock_file: Path, wait: float = 0.02) -> bool:

@@ -13,18 +13,31 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _SKIPPED = {"dopamine_gm", "gin_configs", "__mp_main__"}
 
 
-def fingerprints() -> dict[str, str]:
-    """A hash of each imported source file that is not Python's, an installed package's or ours."""
+def is_own_file(module: str, path: Path) -> bool:
+    """Whether it is the user's: neither Python's, an installed package's nor ours."""
     not_theirs = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
+    is_installed = str(path).startswith(not_theirs) or _INSTALLED.intersection(path.parts)
+    return not is_installed and module.partition(".")[0] not in _SKIPPED
+
+
+def is_own(code: object) -> bool:
+    """Whether the user wrote this class or function, in a module, a script or a notebook."""
+    name = getattr(code, "__module__", None)
+    if not isinstance(name, str) or name.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return name == "__main__" or (isinstance(file, str) and is_own_file(name, Path(file)))
+
+
+def fingerprints() -> dict[str, str]:
+    """A hash of each of the user's source files that has been imported."""
     found = {}
     for name, module in list(sys.modules.items()):
         # Not getattr, which would wake a module that loads lazily.
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or name.partition(".")[0] in _SKIPPED:
+        if not (isinstance(file, str) and file.endswith(".py")):
             continue
-        path = Path(file)
-        installed = file.startswith(not_theirs) or _INSTALLED.intersection(path.parts)
-        if path.suffix == ".py" and not installed and path.is_file():
+        if is_own_file(name, path := Path(file)) and path.is_file():
             digest = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
             found[path.name if name == "__main__" else name] = digest
     return found

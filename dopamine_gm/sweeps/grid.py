@@ -1,6 +1,7 @@
 """A sweep's grid, as gin describes it."""
 
 import dataclasses
+import hashlib
 import itertools
 import math
 import re
@@ -15,6 +16,7 @@ from dopamine_gm.errors import ConfigError, check_integer
 from dopamine_gm.runs.manifest import Cell
 
 MAX_CELLS = 20_000
+_NAME_BYTES = 255  # the most that file systems take in one name
 
 
 @gin.configurable(module="dopamine_gm.experiments.grid")
@@ -78,7 +80,9 @@ class Sweep:
             )
             # In any order of the axes, and with a value's sign and point.
             levels = [f"{_slug(name)}_{_slug(axes[name], kept='.-')}" for name in sorted(axes)]
-            folder = "/".join([_slug(method), *levels, _slug(game_folder), f"seed_{seed}"])
+            folder = "/".join(
+                map(_fitted, [_slug(method), *levels, _slug(game_folder), f"seed_{seed}"])
+            )
             if folder in cells:
                 raise ConfigError(
                     f"Two cells would share the folder {folder}. List each game, seed and value "
@@ -121,3 +125,10 @@ def _check_list(setting: str, values: Any, kind: type, example: str) -> None:
 
 def _slug(name: str, kept: str = "") -> str:
     return re.sub(rf"[^\w{kept}]+", "_", name.lower()).strip("_")[:100] or "_"
+
+
+def _fitted(name: str) -> str:
+    """A Chinese or Japanese character takes three bytes. A hash keeps shortened names apart."""
+    if len(whole := name.encode()) <= _NAME_BYTES:
+        return name
+    return f"{whole[:200].decode(errors='ignore')}_{hashlib.sha256(whole).hexdigest()[:8]}"

@@ -75,7 +75,7 @@ class _Sample(NamedTuple):
 def _sample(runner: Any, shortened: Callable[[], Any]) -> _Sample:
     from dopamine_gm.training.timing import Stopwatch, phase_rates
 
-    with contextlib.closing(runner.stage()) as stage:
+    with contextlib.closing(runner), contextlib.closing(runner.stage()) as stage:
         random_play = Stopwatch(stage)
         random_play.skip(shrinking.WARM_UP)
         rates = {"warm-up": random_play.rate(_SECONDS / 4)}
@@ -83,7 +83,7 @@ def _sample(runner: Any, shortened: Callable[[], Any]) -> _Sample:
     stored_step = _packed(replay) / random_play.steps
 
     began, runner = time.perf_counter(), shortened()
-    with contextlib.closing(runner.stage()) as stage:
+    with contextlib.closing(runner), contextlib.closing(runner.stage()) as stage:
         width = runner.usage.values["ResumableRunner.num_envs"]
         rates |= phase_rates(stage, shrinking.WARM_UP + 32 * width, _SECONDS)
     start_up = time.perf_counter() - began - 1.25 * _SECONDS

@@ -80,6 +80,7 @@ class _Method:
         started = (record.stored_config(RunFolder(base_dir / cell.folder)) for cell in cells)
         accepted = statements.values(next(filter(None, started), ""))
         self.idle = mistakes.without_effect(sources, self.runner.usage, accepted)
+        self.runner.close()
         self.runner.agent.prepare()
         self.other_budgets: set[str] = set()
         self._checked: set[str] = set()
@@ -98,10 +99,14 @@ class _Method:
         )
 
     def check_game(self, cell: Cell) -> None:
+        from dopamine_gm.environments import rehearsal
         from dopamine_gm.training import factory
 
         gin.parse_config(cell.own_bindings)
-        factory.create_environment(self.runner.settings)
+        with contextlib.closing(factory.create_environment(self.runner.settings)) as environment:
+            if not RunFolder(self._base_dir / cell.folder).has_checkpoint():
+                rehearsal.rehearse(environment)
+                environment.check_trainable()
 
     def check_stored(self, cell: Cell) -> None:
         from dopamine_gm.training import factory

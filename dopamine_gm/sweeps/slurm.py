@@ -25,6 +25,7 @@ from dopamine_gm.sweeps import processes
 _ARRAY_SIZE = 1000
 # Of the 90 between Slurm's warning and its time limit. The rest is for the requeue.
 _SECONDS_TO_SAVE = 75
+_SECONDS_BETWEEN_LOOKS = 30
 
 
 @gin.configurable(module="dopamine_gm.experiments.slurm")
@@ -88,6 +89,8 @@ class Slurm:
             time=self.minutes,
             cpus_per_task=self.cpus,
             **({"mem": f"{self.memory_gb}G"} if memory else {}),
+            # From Slurm 22.05 to 23.02, srun does not inherit the job's cores for each task.
+            setup=['export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"'],
             array_parallelism=self.max_parallel,
             additional_parameters={"requeue": True} | self.options,
             **({"partition": self.partition} if self.partition else {}),
@@ -124,6 +127,10 @@ class _Job:
         while (status := process.poll()) is None:
             time.sleep(0.2)
         processes.record_exit(self.cell, self.base_dir, status)
+        # Before 24.05, a GraceTime starts with SIGTERM, and a job that ends within it counts as
+        # having ended by itself. Slurm requeues only one that it has to kill.
+        while status and _is_being_preempted():
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
         if status:
             raise RunError(f"See {self.base_dir / self.cell.folder / processes.LOG}.")
         if self.drops_replay:
@@ -138,6 +145,15 @@ class _Job:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_SECONDS_TO_SAVE)
         return DelayedSubmission(self)
+
+
+def _is_being_preempted() -> bool:
+    if not (job := os.environ.get("SLURM_JOB_ID")) or not shutil.which("scontrol"):
+        return False
+    if task := os.environ.get("SLURM_ARRAY_TASK_ID"):  # The last one's id is also the array's.
+        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}"
+    shown = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True).stdout
+    return bool(re.search(r"\bPreemptTime=\d", shown))
 
 
 def _log_folder(base_dir: Path) -> Path:

@@ -39,7 +39,7 @@ def evaluate(
     check_integer("--seed", seed, 0)
     check_number("--alpha", alpha, 0, 1)
     weights = 1.0 if policy.info.preference is None else policy.info.preference
-    width = policy.environment.evaluation_width if num_envs is None else num_envs
+    width = policy.task.evaluation_width if num_envs is None else num_envs
     check_integer("--num_envs", width, 1, MAX_ENVS)
     lanes = Lanes(policy, seed, min(width, count), calibrate)
 
@@ -59,9 +59,10 @@ def evaluate(
     tail = resampling.cvar_interval(scores, alpha, seed)
     result = {
         "method": policy.method,
-        "game": policy.environment.game,
+        "game": policy.task.game,
         "iteration": policy.iteration,
         "episodes": count,
+        "cut_short": len(lanes.cut_short),
         "seed": seed,
         "mean": scores.mean(),
         "mean_low": None if margin is None else scores.mean() - margin,

@@ -48,7 +48,7 @@ def plot_calibration(results: Sequence[Result], path: Path) -> None:
             if band := result["calibration"].get("intervals", {}).get("pit_histogram"):
                 axes.stairs(band[1], edges, baseline=band[0], fill=True, color=colour, alpha=0.3)
             axes.axhline(1 / len(shares), color="black", linestyle="--", linewidth=1)
-            axes.set_title(textwrap.fill(result["method"], 26))
+            axes.set_title(style.wrapped(result["method"], 26, 5))
         axes.set_ylim(bottom=0)
         figure.supxlabel("predicted cdf at the outcome, with 95% intervals", size=10)
         figure.supylabel("share of states", size=10)
@@ -91,6 +91,7 @@ def _column(result: Result) -> dict[str, str]:
         "method": f"{result['method']} on {result['game']}",
         "weights": f"{weights}after {result['iteration'] + 1} iterations",
         "episodes": result["episodes"],
+        "cut short by our time limit": result.get("cut_short", "-"),
         "mean [95% interval]": with_ends("mean"),
         **{f"{float(q):.0%} quantile": number(x) for q, x in result["quantiles"].items()},
         f"CVaR at {result['cvar_alpha']:g}": with_ends("cvar"),

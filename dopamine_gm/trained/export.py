@@ -1,6 +1,7 @@
 """Writes a policy as a TensorFlow SavedModel that needs nothing but TensorFlow."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import dopamine_gm
+from dopamine_gm.agents import stock as stocks
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.output import console, files
@@ -29,23 +31,23 @@ def write(policy: Policy, out: Path) -> None:
         raise ConfigError(
             f"{out} holds something other than an exported policy. Choose another --out."
         )
-    model, state = _model(policy), policy.state
+    model, state, actions = _model(policy), policy.state, policy.task.task_actions
     description = {
         "format_version": FORMAT_VERSION,
         "dopamine_gm": dopamine_gm.__version__,
         "method": policy.method,
-        "game": policy.environment.game,
+        "game": policy.task.game,
         "iteration": policy.iteration,
         "observation_shape": state.shape[:-1],
         "observation_dtype": np.dtype(state.dtype).name,
         "stack_size": state.shape[-1],
         "action_names": policy.action_names,
-        "first_action": policy.environment.first_action,
+        "first_action": int(actions[0]) if actions.ndim == 1 else 0,
     }
-    if policy.environment.task_actions.ndim > 1:
-        description["actions"] = policy.environment.task_actions.tolist()
+    if actions.ndim > 1:
+        description["actions"] = actions.tolist()
     if policy.info.needs_rewards:
-        description["gamma"] = policy.info.gamma
+        description |= {"gamma": policy.info.gamma, "clip_rewards": policy.settings.clip_rewards}
     if policy.info.caveat:
         description["caveat"] = policy.info.caveat
         console.warn(policy.info.caveat)
@@ -56,7 +58,7 @@ def write(policy: Policy, out: Path) -> None:
 
 
 def _model(policy: Policy) -> tf.Module:
-    model, task, state = tf.Module(), policy.environment, policy.state
+    model, task, state = tf.Module(), policy.task, policy.state
     assess, model.weights = policy.agent.assessment(policy.risk)
 
     def outputs(returns: Distribution, values: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -78,8 +80,17 @@ def _model(policy: Policy) -> tf.Module:
         return model
 
     flattener = getattr(task, "flattener", None)
-    own = tf.TensorSpec([None, *task.observation_shape], task.observation_dtype)
-    own = export_inputs.signature(flattener) if flattener else own
+    forms = (
+        [export_inputs.signature(flattener, with_text) for with_text in (False, True)]
+        if flattener
+        else [tf.TensorSpec([None, *task.observation_shape], task.observation_dtype)]
+    )
+
+    def taking_own(function: Callable[..., Any], *others: tf.TensorSpec) -> Any:
+        traced = tf.function(function, autograph=False)
+        for form in forms:
+            traced.get_concrete_function(form, *others)
+        return traced
 
     def states_of(observations: Any) -> tf.Tensor:
         flat = export_inputs.flatten(flattener, observations) if flattener else observations
@@ -91,9 +102,14 @@ def _model(policy: Policy) -> tf.Module:
     def first_stock(observations: Any) -> tf.Tensor:
         return tf.map_fn(policy.agent.first_stock, states_of(observations))
 
+    def next_stock(stock: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+        paid = tf.clip_by_value(reward, -1, 1) if policy.settings.clip_rewards else reward
+        return tf.clip_by_value((stock + paid) / policy.info.gamma, -stocks.LARGEST, stocks.LARGEST)
+
     if policy.info.needs_rewards:
-        model.act = tf.function(act_with_stock, [own, tf.TensorSpec([None])], autograph=False)
-        model.first_stock = tf.function(first_stock, [own], autograph=False)
+        model.act = taking_own(act_with_stock, tf.TensorSpec([None]))
+        model.first_stock = taking_own(first_stock)
+        model.next_stock = tf.function(next_stock, [tf.TensorSpec([None])] * 2, autograph=False)
     else:
-        model.act = tf.function(lambda x: predict(states_of(x)), [own], autograph=False)
+        model.act = taking_own(lambda observations: predict(states_of(observations)))
     return model

@@ -1,5 +1,6 @@
 """A task's own observations in TensorFlow, for an export that has no gymnasium beside it."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,12 @@ from gymnasium import spaces
 from dopamine_gm.environments.spaces import Entry, Flattener
 
 
-def signature(flattener: Flattener) -> Any:
-    """For a batch of them, nested as the task nests them, without what the agent does not see."""
+def signature(flattener: Flattener, with_text: bool = False) -> Any:
+    """For a batch of them, nested as the task nests them, but with every key as a string.
+
+    What the agent does not see is None in a tuple and absent from a dict, unless it is text and
+    `with_text` keeps it.
+    """
     seen = {entry.path for entry in flattener.entries}
 
     def of(space: Any, path: tuple[Any, ...]) -> Any:
@@ -19,9 +24,9 @@ def signature(flattener: Flattener) -> Any:
         if isinstance(space, spaces.Tuple):
             return tuple(of(each, (*path, index)) for index, each in enumerate(space))
         if isinstance(space, spaces.Dict):
-            found = {key: of(each, (*path, key)) for key, each in space.items()}
+            found = {str(key): of(each, (*path, key)) for key, each in space.items()}
             return {key: spec for key, spec in found.items() if spec is not None}
-        return None
+        return tf.TensorSpec([None], tf.string) if with_text and space.dtype == str else None
 
     return of(flattener.space, ())
 
@@ -33,7 +38,12 @@ def flatten(flattener: Flattener, observations: Any) -> tf.Tensor:
 
 def _flatten(entry: Entry, observations: Any) -> tf.Tensor:
     space = entry.space
-    columns = tf.reshape(entry.pick(observations), [-1, int(np.prod(space.shape))])
+    given = functools.reduce(
+        lambda part, key: part[str(key) if isinstance(part, dict) else key],
+        entry.path,
+        observations,
+    )
+    columns = tf.reshape(given, [-1, int(np.prod(space.shape))])
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return tf.cast(columns, tf.float32)
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()

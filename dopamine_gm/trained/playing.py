@@ -1,7 +1,6 @@
 """Plays a trained policy's seeded episodes: one at a time, or many side by side."""
 
 import collections
-import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -42,12 +41,14 @@ class Lanes:
 
     Attributes:
         kind: that of the predicted returns, once some have been recorded.
+        cut_short: the numbers of the episodes that a limit of ours ended, and not the task.
     """
 
     kind: type[Distribution]
 
     def __init__(self, policy: Policy, seed: int, width: int, records: bool = False) -> None:
         self._policy, self._seed, self._width, self._records = policy, seed, width, records
+        self.cut_short: set[int] = set()
         self._numbers: dict[int, int] = {}
         self._explorers: dict[int, np.random.Generator] = {}
         self._steps: dict[int, list[Step]] = collections.defaultdict(list)
@@ -59,12 +60,12 @@ class Lanes:
     ) -> Iterator[tuple[int, episodes.Episode, list[Step]]]:
         """As each ends: its number, its result, and its steps if they are recorded."""
         waiting = iter(numbers)
-        pool = self._policy.open_pool(self._width)
-        with contextlib.closing(pool), seeding.own_generators(self._seed % 2**32):
+        with self._policy.opened(self._width) as pool, seeding.own_generators(self._seed % 2**32):
             rounds = Rounds(pool, self._policy.settings)
             self._start(rounds, dict(zip(rounds.idle, waiting, strict=False)))
             while rounds.playing:
                 self._play_round(rounds, trials or {})
+                self.cut_short.update(self._numbers[lane] for lane in rounds.cut_short)
                 for lane, episode in rounds.ended.items():
                     yield self._numbers[lane], episode, self._steps.pop(lane, [])
                 if following := dict(zip(rounds.ended, waiting, strict=False)):

@@ -1,8 +1,8 @@
-"""A trained agent, loaded from its run folder without its replay. Nothing there is changed."""
+"""A trained agent, ready to act and to show its returns."""
 
+import contextlib
 import functools
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gin
@@ -12,18 +12,11 @@ from matplotlib.figure import Figure
 import dopamine_gm.plugin  # noqa: F401 (registers the agents)
 from dopamine_gm import risk as risks
 from dopamine_gm.agents import Actor
-from dopamine_gm.agents.state import WEIGHTS
-from dopamine_gm.config import loading, mistakes, statements, usage
 from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture
-from dopamine_gm.environments import making
-from dopamine_gm.environments.base import Reward
+from dopamine_gm.environments.base import Environment, Reward
 from dopamine_gm.environments.pool import Pool
-from dopamine_gm.environments.workers import open_pool
-from dopamine_gm.errors import ConfigError, TaskError, check_choice, check_number
+from dopamine_gm.errors import ConfigError, TaskError, check_number
 from dopamine_gm.output import console
-from dopamine_gm.runs import checkpoints, identity, user_modules
-from dopamine_gm.runs.folder import RunFolder
-from dopamine_gm.runs.history import History
 from dopamine_gm.trained import densities
 from dopamine_gm.training import factory
 from dopamine_gm.training.bindings import RunnerBindings
@@ -33,11 +26,13 @@ from dopamine_gm.training.bindings import RunnerBindings
 class Policy:
     """Acts greedily on an environment's observations, stacking frames itself.
 
+    Args:
+        configured: puts gin under the run's configuration again, to make its environments.
+
     Attributes:
-        environment: a fresh copy of the run's, with the same preprocessing.
+        task: the run's environment, closed: it only gives shapes, names and actions.
+        repeats: whether the task gave the same episodes from the same seed and actions.
         iteration: the one after which these weights were saved, from 0.
-        bindings: the configuration that it was loaded with.
-        task: what makes its task, if that was given as a function.
         risk: a measure of `returns` that chooses actions in place of the agent's own way, for the
             bundled agents too. The gin binding `Policy.risk` sets it.
         ranking: maps the actions' returns to their values.
@@ -45,16 +40,23 @@ class Policy:
     """
 
     def __init__(
-        self, risk: risks.RiskMeasure | None = None, stored_config: str | None = None
+        self,
+        risk: risks.RiskMeasure | None = None,
+        stored_config: str | None = None,
+        configured: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext,
     ) -> None:
         if risk is not None:
             risks.check("Policy.risk", risk)
         self.settings = RunnerBindings.from_gin()
-        self.environment = factory.create_environment(self.settings)
+        runner = gin.get_bindings("ResumableRunner")
+        self._configured, self._seed, self.repeats = configured, runner.get("seed", 0), True
+        self.task = factory.create_environment(self.settings, self._seed)
+        self.task.close()
         if stored_config:
-            factory.keep_channel_order(stored_config, self.environment)
-        device = gin.get_bindings("ResumableRunner").get("device")
-        self.agent = factory.create_agent(self.environment, 0, False, device, for_acting=True)
+            factory.keep_channel_order(stored_config, self.task)
+        self.agent = factory.create_agent(
+            self.task, 0, False, runner.get("device"), for_acting=True
+        )
         self.info = self.agent.info
         self.method = factory.method_name(self.agent)
         if self.info.caveat and not isinstance(risk, risks.Mean | None):
@@ -68,16 +70,20 @@ class Policy:
         self.risk, self._has_warned = risk, False
         self.ranking = self.agent.action_ranking(risk)
         self.iteration = -1
-        self.bindings: Sequence[str] = ()
-        self.task: making.Maker | None = None
         self._actor = self.new_actor()
         self.predict = self.agent.predictor(risk)
         self._latest: tuple[Distribution, np.ndarray] | None = None
         self._time = 0
 
+    @functools.cached_property
+    def environment(self) -> Environment:
+        """A fresh copy of the run's, with the same preprocessing. It is made at its first use."""
+        with self._configured():
+            return factory.create_environment(self.settings, self._seed)
+
     @property
     def action_names(self) -> list[str]:
-        return self.environment.action_names
+        return self.task.action_names
 
     @property
     def state(self) -> np.ndarray:
@@ -85,7 +91,7 @@ class Policy:
         return self._actor.states[0].copy()
 
     def new_actor(self) -> Actor:
-        task = self.environment
+        task = self.task
         return self.agent.new_actor(
             task.observation_shape, task.observation_dtype, len(self.action_names)
         )
@@ -105,7 +111,7 @@ class Policy:
         It takes the task's own observations too. `reward` is what the previous action paid, which
         only `EpisodeCVaR` needs.
         """
-        return self.environment.action_of(self.choose(observation, epsilon, reward))
+        return self.task.action_of(self.choose(observation, epsilon, reward))
 
     def choose(self, observation: Any, epsilon: float = 0.0, reward: Reward | None = None) -> int:
         """As `act`, but it gives the action's place in `action_names` and `returns`."""
@@ -165,14 +171,28 @@ class Policy:
             self._has_warned = True
             console.warn(self.info.caveat)
 
-    def open_pool(self, width: int) -> Pool:
-        """That many environments like its own, made under the run's configuration."""
-        create = functools.partial(factory.create_environment, self.settings)
-        if width == 1 or not self.bindings:
-            return open_pool(self.environment, create, width)
-        with loading.set_aside(), making.given(self.task):
-            loading.parse([], self.bindings)
-            return open_pool(self.environment, create, width)
+    @contextlib.contextmanager
+    def opened(self, width: int = 1, to_draw: bool = False) -> Iterator[Pool]:
+        """That many environments. The first is `environment`, which stays open only if it was."""
+        if width > 1 and (wrapper := self.task.unsaved_wrapper):
+            raise ConfigError(
+                f"Each copy of this task would have to learn the statistics of its {wrapper} anew, "
+                "and would score too low. Play one episode at a time, with --num_envs 1."
+            )
+        with contextlib.ExitStack() as opened:
+            if "environment" not in vars(self):
+                opened.callback(self.close)
+            first = self.environment
+            with self._configured():
+                if to_draw:
+                    first.prepare_to_render()
+                pool = factory.open_pool(first, self.settings, self._seed, width, self.repeats)
+            yield opened.enter_context(contextlib.closing(pool))
+
+    def close(self) -> None:
+        """Closes `environment`, if it is open. Using that again makes a new one."""
+        if environment := vars(self).pop("environment", None):
+            environment.close()
 
     def scalar(self, returns: Distribution) -> Distribution:
         """Vector returns as their weighted sum; others as they are."""
@@ -182,10 +202,10 @@ class Policy:
 
     def _encoded(self, observation: Any) -> np.ndarray:
         try:
-            observation = self.environment.encode(observation)
+            observation = self.task.encode(observation)
         except TaskError as error:
             raise ConfigError(f"The policy was given {error.args[0].rstrip(',')}.") from None
-        shape = self.environment.observation_shape
+        shape = self.task.observation_shape
         if np.shape(observation) not in (shape, (*shape, 1)):
             raise ConfigError(
                 f"An observation must have shape {shape}, as policy.environment gives them, "
@@ -199,35 +219,3 @@ class Policy:
         if self._latest is None:
             raise ConfigError("Call policy.act(observation) first.")
         return self._latest
-
-
-def load(
-    run: str | os.PathLike[str],
-    weights: str = "latest",
-    gin_bindings: Sequence[str] = (),
-    task: making.Maker | None = None,
-) -> Policy:
-    check_choice("weights", weights, ("latest", "best"))
-    folder = RunFolder(run)
-    prefix = checkpoints.BEST if weights == "best" else ""
-    checkpoint = checkpoints.require_newest(folder, console.warn, (prefix + WEIGHTS,))
-    config, overrides = checkpoint.manifest["config"], statements.Sources((), gin_bindings)
-    with checkpoint, loading.set_aside(), making.given(task):
-        loading.parse([], bindings := [config, *loading.on_any_device(config), *gin_bindings])
-        with mistakes.located(overrides):
-            policy = Policy(stored_config=config)
-        if gin_bindings:
-            used, stored = usage.current(), statements.values(config)
-            identity.check_same_network(config, folder.path, used)
-            console.warn_of_idle(mistakes.without_effect(overrides, used, stored))
-        policy.agent.restore(
-            lambda name, out=None: checkpoint.read(prefix + name, out), weights_only=True
-        )
-    modules = checkpoint.manifest.get("modules", {})
-    user_modules.warn_of_edits(modules, user_modules.fingerprints(), folder.path)
-    if not checkpoint.manifest.get("learned", True):
-        console.warn(f"{folder.path} has not left its warm-up, so these weights are untrained.")
-    history = History(**checkpoint.manifest["history"])
-    policy.bindings, policy.task, policy.info = bindings, task, policy.agent.info
-    policy.iteration = history.best_iteration if prefix else len(history) - 1
-    return policy

@@ -11,15 +11,17 @@ import pandas as pd
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
+from dopamine_gm.agents import devices
 from dopamine_gm.config import loading, mistakes
 from dopamine_gm.environments import GymnasiumEnvironment, making
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.output import console
-from dopamine_gm.plugin import registration
+from dopamine_gm.plugin import baselines, registration
 from dopamine_gm.runs import checkpoints
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
-from dopamine_gm.trained import policy
+from dopamine_gm.trained.loading import load
+from dopamine_gm.trained.policy import Policy
 from dopamine_gm.training.callbacks import Callback
 from dopamine_gm.training.phases import PHASES
 
@@ -35,9 +37,9 @@ class Run:
         return f"Run({str(self.path)!r})"
 
     @functools.cached_property
-    def policy(self) -> policy.Policy:
+    def policy(self) -> Policy:
         """With the latest weights."""
-        return policy.load(self.path, task=self._task)
+        return load(self._folder, task=self._task)
 
     @functools.cached_property
     def scores(self) -> pd.DataFrame:
@@ -74,7 +76,7 @@ class Run:
     def _history(self) -> History:
         checkpoint = checkpoints.require_newest(self._folder, console.warn, prefixes=())
         with checkpoint:
-            return History(**checkpoint.manifest["history"])
+            return History.of_checkpoint(checkpoint.manifest)
 
 
 def train(
@@ -86,15 +88,20 @@ def train(
 ) -> Run:
     files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else list(gin_bindings)
-    if task is not None and not callable(task):
-        raise ConfigError("task must be a class or a function that makes a new task at each call.")
-    named = [f"game = {making.name_of(task)!r}"] if task else []
-    with loading.set_aside(), making.given(task):
+    game = None if task is None else making.name_of(task)
+    named = [f"game = {game!r}"] if game else []
+    with loading.set_aside(), making.given(task), devices.determinism_restored():
         sources = loading.parse(list(map(str, files)), [*bindings, *named])
         with mistakes.explained(sources):
             gin.finalize()
-        if task and not gin.get_bindings(GymnasiumEnvironment):
-            raise ConfigError("task needs gin files for gymnasium, as in gin_configs/gymnasium.")
+        if game and gin.get_bindings(GymnasiumEnvironment).get("game") != game:
+            raise ConfigError(
+                "task needs gin files for gymnasium, as in gin_configs/gymnasium, which bind "
+                "GymnasiumEnvironment.game = %game."
+            )
         runner = registration.create_checked_runner(sources, os.fspath(base_dir))
-        runner.run_experiment(callbacks, as_guest=True)
+        try:
+            runner.run_experiment(callbacks, as_guest=True)
+        finally:
+            baselines.forget_compiled()
     return Run(base_dir, task)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +50,32 @@ def write(policy: Policy, out: Path, seed: int = 0, max_steps: int = 1000) -> in
     _check_path(out)
     check_integer("--steps", max_steps, 1, MAX_STEPS)
     check_integer("--seed", seed, 0)
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    with _without_a_display(), policy.opened(to_draw=policy.task.can_draw):
+        return _write(policy, out, seed, max_steps)
+
+
+@contextlib.contextmanager
+def _without_a_display() -> Iterator[None]:
+    """Not SDL's dummy driver, under which tasks such as highway-env's draw nothing."""
+    chosen = os.environ.get("SDL_VIDEODRIVER", "dummy")
+    wanted = {
+        "SDL_VIDEODRIVER": "offscreen" if chosen == "dummy" else chosen,
+        "SDL_AUDIODRIVER": os.environ.get("SDL_AUDIODRIVER", "dummy"),
+        "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    }
+    before = {name: os.environ[name] for name in wanted if name in os.environ}
+    os.environ.update(wanted)
+    try:
+        yield
+    finally:
+        for name in wanted:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def _write(policy: Policy, out: Path, seed: int, max_steps: int) -> int:
     pictures: list[np.ndarray] = []
-    if policy.environment.can_draw:
-        policy.environment.prepare_to_render()
+    if policy.task.can_draw:
         Recorder(policy, seed, lambda _: pictures.append(_picture(policy))).play(0, 1)
 
     # A first play of the same episode finds axes that can stay still.

@@ -7,7 +7,7 @@ from typing import Any
 import gin
 
 from dopamine_gm.config import tables, usage
-from dopamine_gm.errors import check_flag, check_integer
+from dopamine_gm.errors import ConfigError, check_flag, check_integer
 
 # By name, as only the plugin imports Dopamine.
 _DOPAMINE = "dopamine.discrete_domains.run_experiment"
@@ -32,6 +32,11 @@ class RunnerBindings:
         return cls(*(bound[field.name] for field in dataclasses.fields(cls)))
 
     def __post_init__(self) -> None:
+        if self.training_steps == 0:
+            raise ConfigError(
+                "Runner.training_steps is 0, so nothing would be trained. To only evaluate a "
+                "trained run, use: dopamine-gm evaluate RUN"
+            )
         for name in ("num_iterations", "training_steps", "log_every_n"):
             check_integer(f"Runner.{name}", getattr(self, name))
         check_integer("Runner.evaluation_steps", self.evaluation_steps, 0)

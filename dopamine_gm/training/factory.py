@@ -6,11 +6,13 @@ from typing import Any
 import gin
 import tensorflow as tf
 
+from dopamine_gm import seeding
 from dopamine_gm.agents import Agent, AgentInfo, Request, devices
 from dopamine_gm.agents.registry import AGENTS
 from dopamine_gm.agents.torso import Torso
 from dopamine_gm.config import statements
-from dopamine_gm.environments import Environment
+from dopamine_gm.environments import Environment, making, workers
+from dopamine_gm.environments.pool import Pool
 from dopamine_gm.errors import ConfigError, blame_task, check_choice
 from dopamine_gm.machine import cpu, nvidia
 from dopamine_gm.output import console
@@ -24,10 +26,11 @@ def method_name(agent: Agent) -> str:
     return f"{title} ({', '.join(info.parts)})" if info.parts else title
 
 
-def create_environment(settings: RunnerBindings) -> Environment:
+def create_environment(settings: RunnerBindings, seed: int = 0) -> Environment:
+    """`seed` fixes whatever its constructor draws from the global generators."""
     create = settings.create_environment_fn
     from_dopamine = getattr(create, "__module__", "").startswith("dopamine.")
-    with blame_task("as it was made."):
+    with blame_task("as it was made."), seeding.own_generators(seed % 2**32):
         environment = create() if callable(create) and not from_dopamine else None
     if not isinstance(environment, Environment):
         raise ConfigError(
@@ -36,6 +39,28 @@ def create_environment(settings: RunnerBindings) -> Environment:
             "The files in gin_configs set it."
         )
     return environment
+
+
+def open_pool(
+    first: Environment, settings: RunnerBindings, seed: int, width: int, repeats: bool = True
+) -> Pool:
+    """All copies are made from one seed, and so are one task.
+
+    A task that does not repeat may have seeded a generator of its own as it was made. Its copies
+    get different seeds, or they would all play the same episodes.
+    """
+    return workers.open_pool(
+        first, lambda lane: create_environment(settings, seed + lane * (not repeats)), width
+    )
+
+
+def with_the_real_game(manifest: dict[str, Any]) -> str:
+    """A checkpoint's configuration, naming the task that it was really trained on."""
+    config = manifest["config"]
+    game = statements.expanded(statements.values(config), {}).get("GymnasiumEnvironment.game")
+    if manifest.get("task") or not isinstance(game, str) or not (real := making.mistaken_for(game)):
+        return config
+    return config.replace(f"game = {game!r}\n", f"game = {real!r}\n")
 
 
 def create_agent(

@@ -15,7 +15,8 @@ from dopamine_gm.output import console
 from dopamine_gm.runs import checkpoints, identity, record, user_modules
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
-from dopamine_gm.training import factory
+from dopamine_gm.runs.tasks import TaskRecord
+from dopamine_gm.training import best, factory
 from dopamine_gm.training.bindings import RunnerBindings, agent_name
 from dopamine_gm.training.iteration import Iteration
 
@@ -26,6 +27,7 @@ class Ledger:
     Attributes:
         history: the finished iterations' results.
         ran: their budgets.
+        criterion: values an iteration's scores, to choose the best weights. None is their mean.
     """
 
     def __init__(
@@ -61,6 +63,12 @@ class Ledger:
         self._best_weights: Arrays = {}
         self._stored_config, self._had_learned = "", False
         self._parent: dict[str, Any] | None = None
+        self._task: TaskRecord | None = None
+        self.criterion = best.criterion(agent)
+
+    @property
+    def repeats(self) -> bool:
+        return self._task is None or self._task.repeats
 
     @property
     def has_learned(self) -> bool:
@@ -78,12 +86,12 @@ class Ledger:
             manifest = checkpoint.manifest
             identity.check_same_network(manifest["config"], parent.path, self._usage)
             self._agent.start_from(checkpoint.read)
-        history = History(**manifest["history"])
+        history = History.of_checkpoint(manifest)
         self._parent = {"run": str(run), "iterations": len(history), "steps": history.steps}
 
-    def resume(self) -> None:
-        """Restores the newest whole checkpoint, if there is one."""
-        folder = self._folder
+    def resume(self, task: TaskRecord) -> None:
+        """Restores the newest whole checkpoint, if there is one and it was trained on this task."""
+        folder, self._task = self._folder, task
         checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn)
         if checkpoint is None:
             record.check_unused(folder)
@@ -95,6 +103,10 @@ class Ledger:
                 checkpoint.manifest, self._settings.num_iterations, folder.path
             )
             self._load(checkpoint)
+        if len(self.history) >= self._settings.num_iterations:
+            # Nothing more is trained, so the task given now must not enter the record.
+            stored = checkpoint.manifest.get("task")
+            self._task = stored and TaskRecord(**stored)
         published = 0
         with contextlib.suppress(ConfigError):
             published = len(folder.read_scores())
@@ -139,6 +151,7 @@ class Ledger:
     def save(self) -> None:
         """Checkpoints the iteration last added to the history, and then shows its results."""
         number, arrays = len(self.history) - 1, self._agent.state()
+        self.history.rank_latest(self.criterion)
         if self.history.best_iteration == number:
             self._best_weights = {
                 checkpoints.BEST + name: array.copy()  # The agent may go on changing its own.
@@ -163,6 +176,8 @@ class Ledger:
             "num_iterations": max(self._settings.num_iterations, len(self.history)),
             "learned": self.has_learned,
         }
+        if self._task:
+            facts["task"] = {"repeats": self._task.repeats, "marks": self._task.marks}
         if self._parent:
             facts["parent"] = self._parent
         if (scale := self._agent.info.return_scale) not in (None, 1):
@@ -187,7 +202,10 @@ class Ledger:
                     self._folder.under_way.unlink()
 
     def _check_same(self, manifest: dict[str, Any]) -> None:
-        identity.check_unchanged(manifest["config"], self._folder.path, self._usage)
+        config = factory.with_the_real_game(manifest)
+        identity.check_unchanged(config, self._folder.path, self._usage)
+        if self._task and manifest.get("task"):
+            TaskRecord(**manifest["task"]).check_same(self._task, self._folder.path)
         user_modules.warn_of_edits(manifest.get("modules", {}), self._modules, self._folder.path)
 
     def _load(self, checkpoint: checkpoints.Checkpoint) -> None:
@@ -195,7 +213,7 @@ class Ledger:
         only_weights = manifest.get(checkpoints.ONLY_WEIGHTS, False)
         self._agent.restore(checkpoint.read, only_weights)
         self._had_learned = only_weights and manifest.get("learned", True)
-        self.history, self.ran = History(**manifest["history"]), record.budgets(manifest)
+        self.history, self.ran = History.of_checkpoint(manifest), record.budgets(manifest)
         self._stored_config, self._parent = manifest["config"], manifest.get("parent")
         self._best_weights = {
             name: checkpoint.read(name) for name in checkpoint.names(checkpoints.BEST)
@@ -211,7 +229,8 @@ class Ledger:
     def _manifest(self) -> dict[str, Any]:
         return {
             "config": self._usage.config,
-            "history": vars(self.history),
+            **self.history.for_checkpoint(),
+            "task": self._task and vars(self._task),
             "budgets": self.ran,
             "modules": self._modules,
             "parent": self._parent,

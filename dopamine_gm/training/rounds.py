@@ -22,6 +22,7 @@ class Rounds:
         starts: whether that is the first of an episode or of a life.
         stepped: the lanes that played in the latest round.
         ended: the episodes that it ended, by lane.
+        cut_short: the lanes of those that a limit of ours ended, and not the task.
         steps: the single steps taken so far.
     """
 
@@ -34,6 +35,7 @@ class Rounds:
         self.scores: list[Reward] = [0.0] * self.width
         self.stepped: list[int] = []
         self.ended: dict[int, Episode] = {}
+        self.cut_short: list[int] = []
         self.steps = 0
         self._pool, self._settings, self._steps_before = pool, settings, steps_before
 
@@ -70,13 +72,15 @@ class Rounds:
                 raise
         observations, rewards, terminals, _ = zip(*results, strict=True)
         limit, lanes = self._settings.max_steps_per_episode, self.playing
-        self.stepped, self.ended = lanes, {}
+        self.stepped, self.ended, self.cut_short = lanes, {}, []
         for lane, (observation, reward, terminal, is_over) in zip(lanes, results, strict=True):
             self.observations[lane], self.starts[lane] = observation, terminal
             self.lengths[lane] += 1
             self.scores[lane] = self.scores[lane] + reward
             if is_over or self.lengths[lane] == limit:
                 self.ended[lane] = Episode(self.lengths[lane], self.scores[lane])
+                is_imposed = self.lengths[lane] == self._pool.example.imposed_limit and not terminal
+                self.cut_short += [lane] * (is_imposed or not is_over)
         self.steps += len(lanes)
         ends = terminals
         if self.ended:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import gin
 import numpy as np
@@ -13,12 +13,14 @@ import tensorflow as tf
 from dopamine_gm.agents import devices
 from dopamine_gm.agents.interface import Outcomes
 from dopamine_gm.config import usage
+from dopamine_gm.environments import rehearsal
 from dopamine_gm.errors import check_flag, check_number
 from dopamine_gm.output import console, files
 from dopamine_gm.output.text_table import number
 from dopamine_gm.runs import locks, record
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
+from dopamine_gm.runs.tasks import TaskRecord
 from dopamine_gm.training import factory, summaries
 from dopamine_gm.training.bindings import RunnerBindings
 from dopamine_gm.training.callbacks import Callback, checked
@@ -92,20 +94,27 @@ class ResumableRunner:
             # Before the memory check, which the other process's replay could make fail.
             raise locks.busy(self.folder.path)
         if deterministic_ops:
-            os.environ["XLA_FLAGS"] = (
-                f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
-            )
-            tf.config.experimental.enable_op_determinism()
+            devices.ask_for_determinism()
         self.settings = RunnerBindings.from_gin()
         if not evaluate:
             self.settings.evaluation_steps = 0
         self._plan.check_budget(self.settings.training_steps)
-        self.environment = factory.create_environment(self.settings)
+        self.environment = factory.create_environment(self.settings, seed)
+        try:
+            self._assemble(check_memory, device, initial_weights)
+        except BaseException:
+            self.close()
+            raise
+
+    def _assemble(
+        self, check_memory: bool, device: str | None, initial_weights: str | None
+    ) -> None:
+        seed = self.seed
         if stored := record.stored_config(self.folder):
             factory.keep_channel_order(stored, self.environment)
         with devices.memory_errors():
             self.agent = factory.create_agent(
-                self.environment, seed, check_memory, device, num_envs=num_envs
+                self.environment, seed, check_memory, device, num_envs=self._plan.num_envs
             )
         self._info, self._device_chosen = self.agent.info, device is not None
         self._watches = watches_for(self.agent, self.environment, self.settings)
@@ -130,13 +139,15 @@ class ResumableRunner:
         called = self._callbacks + checked("callbacks", callbacks)
         whole = "Any checkpoint there is whole. "
         with (
+            contextlib.closing(self),
             devices.memory_errors(),
             files.disk_errors(self.folder.path, whole),
             (GuestSignals if as_guest else StopSignals)(self.folder.path) as self._signals,
         ):
+            task = self.rehearse(self._signals.check)
             self.folder.path.mkdir(parents=True, exist_ok=True)
             with locks.only_writer(self.folder.lock):
-                self._ledger.resume()
+                self._ledger.resume(task)
                 if len(self.history) < self.settings.num_iterations:
                     with contextlib.closing(self.stage()) as stage:
                         self._train(stage, called)
@@ -148,8 +159,19 @@ class ResumableRunner:
                 f"Train longer, or lower min_replay_history ({self._info.warm_up:,})."
             )
 
+    def rehearse(self, after_step: Callable[[], None] = lambda: None) -> TaskRecord:
+        """Tries the task, and refuses it for a new run if that would come out wrong."""
+        task = rehearsal.rehearse(self.environment, after_step)
+        if not self.folder.has_checkpoint():
+            self.environment.check_trainable()
+        return task
+
+    def close(self) -> None:
+        """Closes the task, as `run_experiment` does when it ends."""
+        self.environment.close()
+
     def stage(self) -> Stage:
-        return Stage(self._plan, self.settings, self.environment, self.agent)
+        return Stage(self._plan, self.settings, self.environment, self.agent, self._ledger.repeats)
 
     def save(self) -> None:
         """Checkpoints the iteration last added to the history."""
@@ -213,6 +235,13 @@ class ResumableRunner:
         factory.warn_of_slow_cpu(info)
         for note in self.environment.notes:
             console.warn(note)
+        if not self._ledger.repeats:
+            console.warn(
+                f"{self.environment.game} does not repeat itself from the same seed and actions. "
+                "So this run cannot be repeated, and if it is stopped, it will go on as another "
+                "run would. To make it repeat, have reset(seed=...) set all of its state, and draw "
+                "only from self.np_random. run.json records this."
+            )
         if taken_up and taken_up.budget != self._budget:
             console.warn(
                 f"The iteration under way keeps its {record.describe(taken_up.budget)}. To start "
@@ -237,6 +266,8 @@ class ResumableRunner:
             "No episode ended"
             if score is None
             else f"The best {phase} return was {number(score, 1)}"
+            if self._ledger.criterion is None
+            else f"The iteration with the best {phase} risk returned {number(score, 1)} on average"
         )
         console.say(
             f"Finished {self.history.steps:,} steps. {verdict}. Results are in {self.folder.path}."

@@ -1,12 +1,10 @@
 """A run's environments and players, from which its iterations are made."""
 
 import contextlib
-import functools
 from collections.abc import Sequence
 
 from dopamine_gm.agents import Agent
 from dopamine_gm.environments import Environment
-from dopamine_gm.environments.workers import open_pool
 from dopamine_gm.training import factory
 from dopamine_gm.training.bindings import RunnerBindings
 from dopamine_gm.training.iteration import Iteration
@@ -15,10 +13,15 @@ from dopamine_gm.training.players import AgentPlayer, Evaluator
 
 
 class Stage:
-    """Close it to end the emulators' processes."""
+    """Close it to close the copies of the environment that it has made."""
 
     def __init__(
-        self, plan: Plan, settings: RunnerBindings, environment: Environment, agent: Agent
+        self,
+        plan: Plan,
+        settings: RunnerBindings,
+        environment: Environment,
+        agent: Agent,
+        repeats: bool = True,
     ) -> None:
         self._plan, self._settings = plan, settings
         is_batched = plan.width("eval") > 1
@@ -26,11 +29,12 @@ class Stage:
             "train": AgentPlayer(agent),
             "eval": Evaluator(agent, environment) if is_batched else AgentPlayer(agent),
         }
-        create = functools.partial(factory.create_environment, settings)
         with contextlib.ExitStack() as opened:
             self._pools = {
                 width: opened.enter_context(
-                    contextlib.closing(open_pool(environment, create, width))
+                    contextlib.closing(
+                        factory.open_pool(environment, settings, plan.seed, width, repeats)
+                    )
                 )
                 for width in set(map(plan.width, PHASES))
             }

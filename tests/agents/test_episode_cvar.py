@@ -1,3 +1,4 @@
+import gin
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -39,14 +40,21 @@ def test_the_best_bound_is_the_best_actions_cvar(seed, count):
     assert found == pytest.approx(np.sort(values)[:, :count].mean(1).max())
 
 
-@given(seeds)
-def test_drawn_stocks_cover_every_undiscounted_return_of_every_lane(seed):
-    rng, stocks = np.random.default_rng(seed), StockRange(2, 1.0)
-    rewards, ends = rng.normal(size=(30, 2)), rng.random((30, 2)) < 0.2
+def test_a_goal_is_on_offer_for_a_large_reward_and_many_small_ones():
+    stocks = StockRange(1, 0.99)
+    for reward in [100] + [1] * 200:
+        stocks.note([reward], [False])
+    assert -stocks.candidates()[0] == pytest.approx(1.1 * 185.73, 1e-4)
+
+
+@given(seeds, st.sampled_from([1.0, 0.99, 0.8]))
+def test_drawn_stocks_cover_every_return_of_every_lane(seed, gamma):
+    rng, stocks = np.random.default_rng(seed), StockRange(2, gamma)
+    rewards, ends = rng.normal(size=(30, 2)).round(), rng.random((30, 2)) < 0.1
     for paid, ended in zip(rewards, ends, strict=True):
         stocks.note(paid, ended)
     sums = [
-        rewards[i : j + 1, lane].sum()
+        rewards[i : j + 1, lane] @ gamma ** np.arange(j + 1 - i)
         for lane, i, j in np.ndindex(2, 30, 30)
         if i <= j and not ends[i:j, lane].any()
     ]
@@ -88,8 +96,10 @@ def test_the_target_by_hand(tmp_path, target):
     assert float(with_it - without) == pytest.approx(added, rel=1e-3)
 
 
-def test_every_way_to_play_carries_the_same_stock(trained, tmp_path):
-    policy, task, played = trained.policy, Inventory(), []
+@pytest.mark.parametrize("clips", [False, True])
+def test_every_way_to_play_carries_the_same_stock(trained, clips, tmp_path):
+    policy = dopamine_gm.load_policy(trained.path, gin_bindings=[f"Runner.clip_rewards = {clips}"])
+    task, played = Inventory(), []
     export.write(policy, tmp_path / "export")
     model = tf.saved_model.load(str(tmp_path / "export"))
     (observation, _), reward, stock = task.reset(seed=3), None, None
@@ -97,7 +107,7 @@ def test_every_way_to_play_carries_the_same_stock(trained, tmp_path):
     for _ in range(10):
         action = policy.act(observation, reward=reward)
         batch = {name: np.array([value]) for name, value in observation.items()}
-        stock = model.first_stock(batch) if reward is None else (stock + reward) / 0.8
+        stock = model.first_stock(batch) if reward is None else model.next_stock(stock, [reward])
         exported = model.act(batch, stock)
         assert policy.state[-1, 0] == pytest.approx(float(stock[0]), rel=1e-4)
         np.testing.assert_allclose(exported["action_values"][0], policy.action_values(), 1e-3, 1e-2)
@@ -193,3 +203,26 @@ def test_the_best_weights_keep_the_stocks_that_they_had(tmp_path):
     runner.save()
     best = dopamine_gm.load_policy(tmp_path, "best").agent.translator.state()
     np.testing.assert_array_equal(best["online/stock/records"], before)
+
+
+@gin.configurable
+class LowestComponent:
+    def __call__(self, mixture):
+        return tf.reduce_min(mixture.means, -1)
+
+
+@pytest.mark.parametrize(
+    ("measure", "best"),
+    [("Mean", 1), ("EpisodeCVaR", 2), ("CVaR", 2), ("Expectile", 2), ("LowestComponent", 2)],
+)
+def test_the_best_weights_are_best_by_the_agents_own_measure(measure, best, tmp_path):
+    bindings = [*INVENTORY, "Runner.num_iterations = 1", f"GMDQNAgent.risk = @{measure}()"]
+    bindings += ["Expectile.alpha = 0.05", "min_replay_history = 99"]
+    runner = runs.run(tmp_path, "gymnasium/gm_dqn", bindings)
+    bias = runner.agent.learner.online.weights["bias_0"]
+    for mark, scores in enumerate([[1e5, 9e5], [3e5, 4e5], [2e5, 3e5]], 1):
+        bias.assign(tf.fill(bias.shape, float(mark)))
+        runner.history.add({"train": [], "eval": [Episode(1, x) for x in scores]}, 1, 1, 1, None)
+        runner.save()
+    policy = dopamine_gm.load_policy(tmp_path, "best")
+    assert policy.iteration == policy.agent.state()["online/bias_0"][0] == best

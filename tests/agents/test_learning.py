@@ -164,13 +164,13 @@ def test_cartpole_reaches_190_within_30000_steps(tmp_path, agent, seed):
 @pytest.mark.slow
 @pytest.mark.learns
 def test_learns_the_correlation_between_objectives(tmp_path):
-    bindings = [*PRECISE, "MOGMDQNAgent.metric = @MMD()", "MMD.kernel = @RBF()"]
-    runner = on_toy(tmp_path, "multi_objective/deep_sea_treasure", "Correlated", *bindings)
+    runner = on_toy(tmp_path, "multi_objective/deep_sea_treasure", "Correlated", *PRECISE)
     # The first step leads to the second's better action, whose rewards correlate by 0.8.
     for position, truth in [(1, [0.8, -0.6]), (0, [0.8, 0.8])]:
         learned = returns_at(runner, position)
         correlations = learned.covariance()[:, 0, 1] / np.prod(learned.stddev(), -1)
         np.testing.assert_allclose(correlations, truth, atol=0.1)
+        np.testing.assert_allclose(learned.stddev(), 1, atol=0.15)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from dopamine_gm.environments import (
     MinAtarEnvironment,
     minatar,
 )
+from tests import runs
 
 gymnasium.register_envs(ale_py)
 
@@ -68,6 +69,17 @@ def test_no_op_starts_take_1_to_max_steps():
         environment.reset()
         frames.add(environment.ale.getEpisodeFrameNumber())
     assert frames == {4, 8, 12}
+
+
+def test_atari_100k_starts_after_0_to_29_frames(tmp_path):
+    environment, frames = (
+        runs.build(tmp_path, "atari_100k/gm_dqn", ["game = 'Pong'"]).environment,
+        set(),
+    )
+    for _ in range(200):
+        environment.reset()
+        frames.add(environment.ale.getEpisodeFrameNumber())
+    assert frames == set(range(30))
 
 
 @pytest.mark.parametrize("name", ["space_invaders", "SpaceInvaders", "ALE/SpaceInvaders-v5"])

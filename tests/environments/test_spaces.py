@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import dopamine_gm
 from dopamine_gm.environments import GymnasiumEnvironment
-from dopamine_gm.environments.spaces import Flattener, action_table
+from dopamine_gm.environments.actions import action_table
+from dopamine_gm.environments.spaces import Flattener
 from dopamine_gm.errors import ConfigError, TaskError
 from dopamine_gm.trained import export, export_inputs
 from tests import runs
@@ -121,15 +122,6 @@ def test_a_policy_and_its_export_take_and_give_the_tasks_own(tmp_path, capsys, a
     found = model.act({"wish": (wishes[:, 0], 1000.0 + wishes[:, 1])})
     np.testing.assert_array_equal(found["action"], wishes)
     assert json.loads((tmp_path / "export/policy.json").read_text())["actions"] == wishes.tolist()
-
-
-def test_actions_that_start_elsewhere_are_the_tasks_own_only_in_these_files(tmp_path):
-    for files, expected in {"cartpole": {0, 1}, "gymnasium": {5, 6}}.items():
-        runs.run(tmp_path / files, f"{files}/dqn", [*runs.TINY, "game = 'tests.tasks:FromFive-v0'"])
-        policy = dopamine_gm.load_policy(tmp_path / files)
-        actions = {policy.act(policy.environment.reset(), epsilon=1) for _ in range(20)}
-        assert actions == expected
-        assert {policy.environment.step(action)[1] for action in actions} == {5, 6}
 
 
 @gin.configurable

@@ -1,5 +1,4 @@
 import json
-from unittest import mock
 
 import gin
 import numpy as np
@@ -22,6 +21,24 @@ RUNNABLE = sorted(
 )
 # What `release_1.digest` gives for the config.gin that release 0.1.0 wrote for each file.
 RELEASED = json.loads((runs.FIXTURES / "digests.json").read_text())
+LATER = json.loads((runs.ROOT / "tests/fixtures/6c616c8/digests.json").read_text())
+# A file that is new or changes its meaning is listed here. A change needs an upgrade step in CHANGELOG.md.
+CHANGED = {
+    "gin_configs/atari_100k/c51.gin": "018028af",
+    "gin_configs/atari_100k/dqn.gin": "fef5f412",
+    "gin_configs/atari_100k/gm_dqn.gin": "0968d17b",
+    "gin_configs/atari_100k/iqn.gin": "a16616a4",
+    "gin_configs/atari_100k/mmdqn.gin": "19a0a27b",
+    "gin_configs/atari_100k/qr_dqn.gin": "86799e6b",
+    "gin_configs/atari_100k/rainbow.gin": "fb915c9b",
+    "gin_configs/gymnasium/c51.gin": "3f3afc8d",
+    "gin_configs/gymnasium/rainbow.gin": "1664e72c",
+    "gin_configs/multi_objective/deep_sea_treasure.gin": "f18dfa46",
+    "gin_configs/multi_objective/resource_gathering.gin": "58f43d28",
+    "gin_configs/papers/gaussian_mixtures/deep_sea_treasure.gin": "822c8ece",
+    "gin_configs/papers/gaussian_mixtures/resource_gathering.gin": "8d9f15ba",
+}
+DIGESTS = LATER | RELEASED | CHANGED
 TABLE_2 = {
     "gamma": 0.99,
     "stack_size": 4,
@@ -88,7 +105,7 @@ def test_every_shipped_file_builds_its_agent_from_any_directory(
     monkeypatch.chdir(tmp_path)
     runner = runs.build("run", name, ["replay_capacity = 50000"])
     assert "Warning" not in capsys.readouterr().err
-    assert identity.digest_of(runner.usage) == RELEASED.get(name, mock.ANY)
+    assert identity.digest_of(runner.usage) == DIGESTS[name]
     runner.agent.eval_mode = True
     if acts:
         action = runner.agent.begin_episode(runner.environment.reset())

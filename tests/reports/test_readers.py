@@ -87,7 +87,7 @@ def test_a_run_that_names_the_returns_of_only_some_rows_is_refused(tmp_path):
     [
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("score", "reward"), "no header with the columns"),
-        (CLEAN.replace("seed", "run"), "one column named 'seed'"),
+        (CLEAN.replace("seed", "repeat"), "one column named 'seed'"),
         (CLEAN.replace("7.125", "high"), "line 5: the score 'high' is not a number"),
         (CLEAN.replace("7.125", "7,125"), "line 5, has more cells"),
         ("method;game;seed;iteration;score\nA;Pong;1;0;1,234", "line 2.*could be 1234 or 1.234"),

@@ -76,7 +76,7 @@ def test_a_report_made_from_curves_csv_still_warns_of_different_protocols(tmp_pa
     (tmp_path / "pong.json").write_text('[{"Agent": "DQN", "Iteration": 0, "Value": 1}]')
     (tmp_path / "mmdqn_eval_episode_return.csv").write_text("Pong,2")
     for source, out in ((tmp_path, "first"), (tmp_path / "first/curves.csv", "again")):
-        assert cli.main(["report", str(source), f"--out={tmp_path / out}"]) == 0
+        assert cli.main(["report", str(source), f"--out={tmp_path / out}", "--returns=mixed"]) == 0
         printed = capsys.readouterr().out
         assert "differ. Returns: eval for MMDQN (RBF); train for DQN." in printed
         assert "differ. Sticky actions: False for MMDQN (RBF); True for DQN." in printed
@@ -140,7 +140,7 @@ def test_lengths_are_said_to_differ_only_among_runs_that_are_compared():
 
     assert "differ in length" not in notes(("A", 3), ("B", 3))
     assert "(frames): A 3M; B 2M. " in notes(("A", 3), ("B", 2))
-    assert "(frames): A 1M to 3M; B 1M to 3M; C" in notes(("A", 3), ("B", 3), ("C", 3))
+    assert "differ in length" not in notes(("A", 3), ("B", 3), ("C", 3))
 
 
 @pytest.mark.parametrize(("tenths", "said"), [(19, True), (20, False), (21, True)])

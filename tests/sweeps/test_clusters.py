@@ -8,11 +8,13 @@ import signal
 import sys
 import threading
 import time
+from unittest import mock
 
 import pytest
 
 from dopamine_gm import errors
 from dopamine_gm.machine import memory, nvidia
+from dopamine_gm.output import files
 from dopamine_gm.runs import locks
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.sweeps import grid, slurm, status
@@ -125,3 +127,48 @@ def test_without_flock_a_dead_nodes_lock_runs_out_and_a_live_one_holds(without_f
     assert not folder.is_locked()
     with locks.only_writer(folder.lock):
         assert folder.is_locked()
+
+
+def test_a_run_that_has_lost_its_lease_writes_nothing_more(without_flock, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 600.0)
+    taken_over = []
+
+    def take_over(_):
+        (tmp_path / ".lease").unlink()
+        (tmp_path / ".lease").write_text("another node's")
+        taken_over.append(own_files())
+
+    def own_files():
+        return {path: x for path, x in runs.files(tmp_path).items() if "events" not in path.name}
+
+    with pytest.raises(errors.RunError, match="lost its lease"):
+        runs.build(tmp_path, runs.LINEAR, runs.TINY).run_experiment([take_over])
+    assert [own_files()] == taken_over
+
+
+def test_a_write_that_outlasts_its_lease_leaves_the_new_holders_whole(without_flock, tmp_path):
+    with (
+        pytest.raises(errors.RunError, match="lost its lease"),
+        locks.only_writer(tmp_path / ".lock"),
+        files.atomic_write(tmp_path / "file") as suspended,
+    ):
+        (tmp_path / ".lease").unlink()
+        with mock.patch.object(files, "guards", []):
+            files.write_text(tmp_path / "file", "the new holder's")
+        suspended.write(b"stale")
+    assert (tmp_path / "file").read_text() == "the new holder's"
+
+
+def test_each_step_is_given_the_jobs_cores(submitted):
+    assert re.search(r"export SRUN_CPUS_PER_TASK=.*SLURM_CPUS_PER_TASK(.|\n)*\nsrun", submitted())
+
+
+@pytest.mark.parametrize(("since", "looks"), [("2026-01-01T10:00:00", 3), ("None", 1)])
+def test_a_cell_that_is_preempted_lets_slurm_end_its_job(since, looks, tmp_path, monkeypatch):
+    log = tmp_path / "looks"
+    shown = f"echo >>{log}; [ $(wc -l <{log}) = 3 ] || echo PreemptTime={since}"
+    runs.program(tmp_path, monkeypatch, "scontrol", shown)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setattr(slurm, "_SECONDS_BETWEEN_LOOKS", 0, raising=False)
+    run_job(tmp_path, monkeypatch, f"exit {128 + signal.SIGTERM}")
+    assert len(log.read_text()) == looks

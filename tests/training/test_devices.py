@@ -1,16 +1,21 @@
 """A job that was given a GPU never trains on the CPU unnoticed, and faults name their cause."""
 
+import atexit
 import os
+import resource
 import signal
 import subprocess
 import sys
 
 import jax
+import psutil
 import pytest
 import tensorflow as tf
+from jax._src import xla_bridge
 
 import dopamine_gm
 from dopamine_gm import errors
+from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.training import stopping
 from tests import runs
 
@@ -117,3 +122,48 @@ def test_a_hung_task_does_not_swallow_sigterm(tmp_path):
         process.kill()
     assert process.returncode == 128 + signal.SIGTERM
     assert output.startswith("Got SIGTERM. Stopping once the task's step ends")
+
+
+def limit_address_space():
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 4 * 10**9,) * 2)
+
+
+def test_a_replay_too_large_for_ulimit_is_named(tmp_path):
+    bindings = ["replay_capacity = 1000000"]
+    output = runs.train(tmp_path, "atari/gm_dqn", bindings, status=1, before=limit_address_space)
+    assert "Lower replay_capacity" in output
+
+
+def test_no_training_steps_points_to_evaluate(tmp_path):
+    with pytest.raises(errors.Error, match="dopamine-gm evaluate"):
+        runs.build(tmp_path, runs.LINEAR, ["Runner.training_steps = 0"])
+
+
+def with_a_gpu_that_tells():
+    """No GPU is here, so this notes what would keep CUDA from starting, and when."""
+    from tensorflow.python.eager import context
+
+    def tell(devices, kind):
+        started = context.context()._initialized or bool(xla_bridge._backends)
+        print(f"Visible: {devices} {kind}. Started: {started}")
+
+    tf.config.set_visible_devices = tell
+    atexit.register(lambda: print("JAX:", jax.config.jax_platforms))
+
+
+def test_the_cpu_device_hides_every_gpu_before_a_library_starts(tmp_path):
+    program = "from tests.training import test_devices as t; t.with_a_gpu_that_tells()"
+    program += "; import runpy; runpy.run_module(sys.argv.pop(1), None, '__main__', True)"
+    command = [sys.executable, "-c", f"import sys; {program}", "dopamine.discrete_domains.train"]
+    command += [f"--base_dir={tmp_path}", f"--gin_files={runs.LINEAR}"]
+    command += [f"--gin_bindings={b}" for b in [*runs.TINY, "ResumableRunner.device = 'cpu'"]]
+    printed = subprocess.check_output(command, text=True)
+    assert "Visible: [] GPU. Started: False" in printed
+    assert "JAX: cpu" in printed
+
+
+def test_impala_trains_with_deterministic_ops(tmp_path):
+    bindings = [*runs.TINY, "GMDQNAgent.network = @Impala", "Impala.channels = [2]"]
+    bindings += ["ResumableRunner.deterministic_ops = True", "Runner.num_iterations = 1"]
+    run = dopamine_gm.train(tmp_path, "gin_configs/minatar/gm_dqn.gin", bindings)
+    assert RunFolder(run.path).read_info()["learned"]

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -13,7 +13,7 @@ from dopamine_gm import games
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.output import files, tables
 from dopamine_gm.reports import atari_scores
-from dopamine_gm.reports.readers import folders, long_form, monitor, published
+from dopamine_gm.reports.readers import columns, folders, long_form, monitor, published
 from dopamine_gm.reports.results import Run
 from dopamine_gm.runs import manifest
 from dopamine_gm.runs.folder import RunFolder
@@ -28,17 +28,23 @@ REPORT_MARKS = {
 
 
 def read_sources(
-    sources: Sequence[str], returns: str, notes: list[str], seen: set[Path] | None = None
+    sources: Sequence[str],
+    returns: str,
+    notes: list[str],
+    seen: set[Path] | None = None,
+    titles: Mapping[str, str] | None = None,
 ) -> list[Run]:
     """Reads each 'PATH' or 'NAME=PATH', preferring 'train' or 'eval' returns.
 
-    It adds to `notes`, and adds each path that it reads to `seen`.
+    It adds to `notes`, and adds each path that it reads to `seen`. `titles` are those that
+    `--columns` gives.
     """
     runs: list[Run] = []
     seen = set() if seen is None else seen
     for source in sources:
         name, path = _split(source)
-        found = [run for run in _Finder(path, returns, notes, seen).runs() if len(run.scores)]
+        finder = _Finder(path, returns, notes, seen, titles or {})
+        found = [run for run in finder.runs() if len(run.scores)]
         if not found:
             notes.append(f"{path} adds no scores.")
         found = _without_copies(found, notes)
@@ -55,6 +61,7 @@ def read_sources(
     runs = _without_copies(runs, notes)
     _tell_variants_apart(runs)
     _unify_spellings(runs)
+    _tell_tasks_apart(runs, notes)
     return runs
 
 
@@ -68,8 +75,11 @@ def _split(source: str) -> tuple[str, Path]:
 
 
 class _Finder:
-    def __init__(self, root: Path, returns: str, notes: list[str], seen: set[Path]) -> None:
+    def __init__(
+        self, root: Path, returns: str, notes: list[str], seen: set[Path], titles: Mapping[str, str]
+    ) -> None:
         self._root, self._returns, self._notes, self._seen = root, returns, notes, seen
+        self._titles = titles
         self._left_out: list[str] = []
 
     def runs(self) -> Iterator[Run]:
@@ -99,7 +109,7 @@ class _Finder:
             yield folders.read_stock_run(_within_limit(log), self._root, self._returns)
         else:
             skipped, children = _written_by_report(path), sorted(path.glob("[!.]*"))
-            monitors = [c for c in children if monitor.is_one(c) and c.resolve() not in self._seen]
+            monitors = [each for each in monitor.of_run(path) if each.resolve() not in self._seen]
             self._seen.update(each.resolve() for each in monitors)
             yield from self._monitors(monitors)
             for child in children:
@@ -144,17 +154,31 @@ class _Finder:
                 return runs
             if published.MMDRL_FILE.fullmatch(path.name):
                 return published.read_mmdrl(path, file.read())
-            table = tables.Table(path, file, long_form.KEYS)
+            try:
+                return self._table(path, file)
+            except tables.UnknownLayout as error:
+                raise tables.UnknownLayout(f"{error}{columns.advice(error.titles)}") from None
+
+    def _table(self, path: Path, file: TextIO) -> list[Run]:
+        table = tables.Table(
+            path, file, ["score"] if self._titles else long_form.KEYS, self._titles
+        )
         if table.lines and not table.has("iteration") and "[" in table.cell(0, "score"):
             return published.read_multiquadric(table)
-        return long_form.read(table, self._returns, self._notes)
+        unmet = [title for title in self._titles.values() if not table.has_title(title)]
+        is_described = len(unmet) < len(self._titles)
+        if is_described and unmet:
+            raise tables.UnknownLayout(
+                f"{path} has no column {unmet[0]!r}.", [*table.titles.values()]
+            )
+        return long_form.read(table, self._returns, self._notes, is_described)
 
     def _monitors(self, paths: list[Path]) -> list[Run]:
         logs = []
         for path in paths:
             with _opened(path) as file:
                 logs.append(monitor.read(path, file))
-        return monitor.runs(logs, self._root)
+        return monitor.runs(logs, self._root, self._returns)
 
 
 @contextlib.contextmanager
@@ -205,6 +229,8 @@ def _repeats(run: Run, longer: Run) -> bool:
     variants = {run.variant, longer.variant} - {"csv", ""}
     minatar = {each.game.lower().startswith("minatar/") for each in (run, longer)}
     same_kind = len(variants) <= 1 and len(minatar) == 1
+    marks = [set(each.task_marks) for each in (run, longer)]
+    same_kind &= not all(marks) or bool(marks[0] & marks[1])
     return same_kind and np.array_equal(run.scores, longer.scores[: len(run.scores)])
 
 
@@ -215,6 +241,25 @@ def _tell_variants_apart(runs: list[Run]) -> None:
     for run in runs:
         if len(variants[run.method]) > 1 and run.variant:
             run.method = f"{run.method} [{run.variant}]"
+
+
+def _tell_tasks_apart(runs: list[Run], notes: list[str]) -> None:
+    """Runs are of one task if they share a mark: its code, or else how it behaved."""
+    tasks: dict[str, dict[str, str]] = collections.defaultdict(dict)  # by game and mark
+    for run in (run for run in runs if run.task_marks):
+        known = tasks[run.game]
+        met = [known[mark] for mark in run.task_marks if mark in known] or [run.task_marks[0]]
+        known |= {mark: met[0] for mark, task in known.items() if task in met}
+        known |= dict.fromkeys(run.task_marks, met[0])
+    several = {game for game, known in tasks.items() if len(set(known.values())) > 1}
+    for run in runs:
+        if run.game in several and run.task_marks:
+            run.game = f"{run.game} [{tasks[run.game][run.task_marks[0]][:6]}]"
+    if several:
+        notes.append(
+            f"Different tasks have the same name, and count as different games: "
+            f"{', '.join(sorted(several))}. The hash in brackets is in each run's run.json."
+        )
 
 
 def _unify_spellings(runs: list[Run]) -> None:

@@ -10,11 +10,10 @@ import numpy as np
 
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.reports import atari_scores
-from dopamine_gm.reports.results import Run
+from dopamine_gm.reports.results import UNKNOWN_GAME, Run
 from dopamine_gm.runs import record, release_1
 from dopamine_gm.runs.folder import RunFolder
 
-UNKNOWN_GAME = "unknown game"
 STOCK = "Dopamine log"
 
 
@@ -39,6 +38,7 @@ def read_run(folder: RunFolder, returns: str) -> Run:
         unfinished=len(rows) < info["num_iterations"],
         steps_per_second=float(np.median(column("steps_per_second"))) if rows else None,
         head_size=info["head_size"],
+        task_marks=info.get("task", {}).get("marks", ()),
     )
 
 
@@ -99,20 +99,26 @@ def read_stock_run(log: Path, root: Path, returns: str) -> Run:
     )
 
 
-def names_in(folder: Path, root: Path) -> tuple[str, str | None]:
-    """What the names from the source `root` down to a run's folder say of its method and game."""
+def names_in(folder: Path, root: Path, task: str | None = None) -> tuple[str, str | None]:
+    """What the names from the source `root` down to a run's folder say of its method and game.
+
+    The id of its `task`, if that is known, is no part of its method's name.
+    """
     top = min(root.resolve(), folder, key=lambda path: len(path.parts))
     below = (
         folder.relative_to(top.parent).parts if folder.is_relative_to(top.parent) else [folder.name]
     )
     game = next(filter(None, (_game_in(part)[0] for part in reversed(folder.parts[-3:]))), None)
+    if task:
+        spelled = r"[\W_]*".join(map(re.escape, re.split(r"[\W_]+", task)))
+        below = [re.sub(rf"(?i)(?<![a-z]){spelled}(?![a-z\d])", "_", part) for part in below]
     words = [word for part in below for word in _game_in(part)[1]]
     return " ".join(word for word in words if not re.fullmatch(r"(seed|run)?\d*", word)), game
 
 
 def _game_in(name: str) -> tuple[str | None, list[str]]:
     """The Atari game among a name's words, and the words left."""
-    words = re.split(r"[\s_-]+", name)
+    words = re.split(r"[\s_-]+", re.sub(r"(?i)(noframeskip|deterministic)-v\d", "", name))
     for start, end in itertools.combinations(range(len(words) + 1), 2):
         if game := atari_scores.find("".join(words[start:end])):
             return game, words[:start] + words[end:]

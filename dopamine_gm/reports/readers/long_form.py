@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dopamine_gm.output.tables import LONG_FORM, Table, UnknownLayout
-from dopamine_gm.reports.results import PROTOCOL, Run, axes_of, check_count
+from dopamine_gm.reports.readers import columns
+from dopamine_gm.reports.results import PROTOCOL, UNKNOWN_GAME, Run, axes_of, check_count
 
 KEYS = ("game", "score")
 _TOTALS = {"total", "sum", "mean", "average", "median", "iqm"}
@@ -17,9 +18,12 @@ _KINDS = {"train": "train", "training": "train", "eval": "eval", "evaluation": "
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
 
-def read(table: Table, returns: str, notes: list[str]) -> list[Run]:
-    """Of a run with both 'train' and 'eval' returns, takes `returns`."""
-    rows = _Rows(table)
+def read(table: Table, returns: str, notes: list[str], is_described: bool = False) -> list[Run]:
+    """Of a run with both 'train' and 'eval' returns, takes `returns`.
+
+    A table that `--columns` has described may be one run, without a seed or a game.
+    """
+    rows = _Rows(table, is_described)
     if missing := np.isnan(rows.scores).sum():
         notes.append(f"{table.path} has {missing} rows without a score, which are left out.")
     runs = []
@@ -29,7 +33,7 @@ def read(table: Table, returns: str, notes: list[str]) -> list[Run]:
                 by_kind[""].min(), "write train or eval under returns, as its run does"
             )
         kind = returns if returns in by_kind else next(iter(by_kind))
-        runs.append(rows.run(by_kind[kind], kind))
+        runs.append(rows.run(by_kind[kind], kind or _kind_in(table.titles["score"])))
     if not table.has("method") and rows.others:
         notes.append(
             f"{table.path} has no column named method, so all its rows count as one. Not read: "
@@ -44,15 +48,18 @@ def read(table: Table, returns: str, notes: list[str]) -> list[Run]:
 class _Rows:
     """A table's columns as arrays. Without `iteration` or `frames`, each row is a final score."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, is_described: bool) -> None:
         self._table = table
-        known = (*LONG_FORM, "frames", *PROTOCOL)
+        self._seed = next(filter(table.has, ("seed", "run", "trial")), "seed")
+        known = (*LONG_FORM, "frames", self._seed, *PROTOCOL)
         self.others = [name for name in table.columns if name not in known]
         self._clock = next(filter(table.has, ("iteration", "frames")), None)
         # Another column may well be the seed under another name.
-        if not table.has("seed") and (self.others or self._clock):
-            raise UnknownLayout(f"{table.path} needs exactly one column named 'seed'.")
-        named = filter(table.has, ("method", "game", "seed", *PROTOCOL))
+        if not (table.has(self._seed) or is_described) and (self.others or self._clock):
+            raise UnknownLayout(
+                f"{table.path} needs exactly one column named 'seed'.", [*table.titles.values()]
+            )
+        named = filter(table.has, ("method", "game", self._seed, *PROTOCOL))
         self._texts = {name: table.coded(name, name in PROTOCOL) for name in named}
         methods = self._texts["method"][1] if table.has("method") else []
         # A sweep's axes show in its methods' names too.
@@ -72,11 +79,11 @@ class _Rows:
     def groups(self) -> Iterator[dict[str, np.ndarray]]:
         """For each run, its rows in order of time, by kind of return."""
         table = self._table
-        seeds = self._classes("seed", lambda seed: re.sub(r"[.,]0+$", "", seed))
+        seeds = self._classes(self._seed, lambda seed: re.sub(r"[.,]0+$", "", seed))
         keys = [
             self._classes("method", str.casefold),
             self._classes("game", str.casefold),
-            seeds if table.has("seed") else np.arange(len(seeds)),
+            seeds if table.has(self._seed) or self._clock else np.arange(len(seeds)),
             self._classes("returns", _kind),
         ]
         order = np.lexsort([self._times, *keys[::-1]])
@@ -92,9 +99,8 @@ class _Rows:
     def run(self, rows: np.ndarray, kind: str) -> Run:
         first, has_curve = rows.min(), self._has_curve(rows)
         method = self._text("method", first) or self._table.path.stem
-        seed = (
-            re.sub(r"[.,]0+$", "", self._text("seed", first)) or f"{self._table.path.stem} {first}"
-        )
+        seed = re.sub(r"[.,]0+$", "", self._text(self._seed, first))
+        seed = seed or f"{self._table.path.stem} {first}"
         is_counted = has_curve and self._clock == "iteration"
         iterations = (
             self._times[rows] + self._starts_at_0 if is_counted else np.arange(len(rows)) + 1
@@ -103,7 +109,14 @@ class _Rows:
         cells = {name: self._text(name, first) for name in PROTOCOL} | {"returns": kind}
         protocol = {name: _FLAGS.get(cell.lower(), cell) for name, cell in cells.items() if cell}
         return Run(
-            *(method, self._text("game", first), seed, iterations, frames, self.scores[rows]),
+            *(
+                method,
+                self._text("game", first) or UNKNOWN_GAME,
+                seed,
+                iterations,
+                frames,
+                self.scores[rows],
+            ),
             *(protocol, "csv"),
             has_curve=has_curve,
             axes=self._axes_in(method, first),
@@ -132,6 +145,7 @@ class _Rows:
             )
             lacking = ["method"] * (not table.has("method")) + ["iteration"] * (not self._clock)
             remedy = f", or add a column named {' or '.join(lacking)}" if lacking else ""
+            remedy += f".{columns.advice([*table.titles.values()])} " * bool(self.others)
             raise table.error(
                 row,
                 f"it repeats the {what} of line {table.lines[earlier]}. Give each run its own "
@@ -157,6 +171,11 @@ class _Rows:
 
 def _kind(cell: str) -> str:
     return _KINDS.get(cell.lower(), "")
+
+
+def _kind_in(title: str) -> str:
+    """As in 'eval_episode_return'."""
+    return next(filter(None, map(_kind, re.split(r"[\W_]+", title))), "")
 
 
 def rows(runs: Sequence[Run]) -> Iterator[list[Any]]:
