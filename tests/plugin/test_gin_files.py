@@ -22,7 +22,7 @@ RUNNABLE = sorted(
 # What `release_1.digest` gives for the config.gin that release 0.1.0 wrote for each file.
 RELEASED = json.loads((runs.FIXTURES / "digests.json").read_text())
 LATER = json.loads((runs.ROOT / "tests/fixtures/6c616c8/digests.json").read_text())
-# A file that is new or changes its meaning is listed here. A change needs an upgrade step in CHANGELOG.md.
+# New files, and those whose meaning has changed, which needs an upgrade step in CHANGELOG.md.
 CHANGED = {
     "gin_configs/atari_100k/c51.gin": "018028af",
     "gin_configs/atari_100k/dqn.gin": "fef5f412",

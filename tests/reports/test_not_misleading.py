@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dopamine_gm import cli
@@ -93,6 +93,8 @@ scores = st.lists(st.sampled_from([0.0, 1.0, 200.0]), min_size=2, max_size=9).ma
 
 
 @given(st.lists(scores, min_size=1, max_size=4))
+@example([np.array([0.0, 1.0]), np.array([199.0, 200.0])])
+@example([np.array([200.0] * 8 + [9.0])])
 def test_only_runs_that_agree_give_an_interval_of_no_width(games):
     for kind in intervals.KINDS.values():
         for estimator in kind.of_scores.values():
