@@ -67,7 +67,7 @@ start() {
 }
 
 train() {
-  start dopamine_gm.quietly dopamine.discrete_domains.train --gin_files gin_configs/plugin.gin "$@"
+  start dopamine_gm.output.quietly dopamine.discrete_domains.train --gin_files gin_configs/plugin.gin "$@"
 }
 
 demo() {

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from dopamine_gm.output import tables
+from dopamine_gm.basics import csv_table
 from dopamine_gm.reports.atari_scores import RANDOM_AND_HUMAN
 
 _TIMED = "import sys, time; {}; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
@@ -34,7 +34,7 @@ def write(path: Path, methods: int, games: int, seeds: int, iterations: int) -> 
     rng = np.random.default_rng(0)
 
     def rows() -> Iterator[list[object]]:
-        yield [*tables.LONG_FORM, "frames"]
+        yield [*csv_table.LONG_FORM, "frames"]
         for method, game, seed in itertools.product(range(methods), names, range(seeds)):
             random, human = RANDOM_AND_HUMAN[game]
             steps = rng.normal(0.005 + method / 1000, 0.03, iterations)
@@ -43,7 +43,7 @@ def write(path: Path, methods: int, games: int, seeds: int, iterations: int) -> 
             for i, score in enumerate(curve):
                 yield [f"method {method}", game, seed, i, score, (i + 1) * 10**6]
 
-    tables.write(path, rows())
+    csv_table.write(path, rows())
     return np.reshape(finals, (methods, games, seeds))
 
 

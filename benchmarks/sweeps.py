@@ -1,42 +1,19 @@
-"""Sweeps: what small cells spend on starting, and how near a dry run comes to the real cost.
+"""How near a sweep's dry run comes to its real cost.
 
-python -m benchmarks.sweeps start
-python -m benchmarks.sweeps cost SWEEP.gin BASE_DIR [SWEEP OPTIONS ...]
+python -m benchmarks.sweeps SWEEP.gin BASE_DIR [SWEEP OPTIONS ...]
 """
 
 import re
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.widths import RELEASE
-from benchmarks.worker import checkout
 
-_SMALL = [
-    "Sweep.methods = {'GM-DQN': 'gin_configs/cartpole/gm_dqn.gin'}",
-    "Sweep.seeds = [0, 1, 2, 3, 4, 5, 6, 7]",
-    "Sweep.gin_bindings = ['Runner.num_iterations = 1']",
-]
-
-
-def sweep(file: str, base_dir: str, *options: str, tree: str = ".") -> tuple[str, float]:
+def sweep(file: str, base_dir: str, *options: str) -> tuple[str, float]:
     command = [sys.executable, "-m", "dopamine_gm", "sweep", file, "--base_dir", base_dir, *options]
     started = time.perf_counter()
-    return subprocess.check_output(command, cwd=tree, text=True), time.perf_counter() - started
-
-
-def start() -> None:
-    options = ["--jobs=2", *(f"--gin_bindings={binding}" for binding in _SMALL)]
-    with checkout(RELEASE) as release, tempfile.TemporaryDirectory() as folder:
-        ours, theirs = (
-            sweep("gin_configs/sweeps/demo.gin", f"{folder}/{index}", *options, tree=tree)[1]
-            for index, tree in enumerate((".", release))
-        )
-    print(
-        f"8 cells of 2,000 steps: {ours:.0f} s, {ours / theirs:.2f} of {RELEASE}'s {theirs:.0f} s"
-    )
+    return subprocess.check_output(command, text=True), time.perf_counter() - started
 
 
 def cost(file: str, base_dir: str, *options: str) -> None:
@@ -55,4 +32,4 @@ def cost(file: str, base_dir: str, *options: str) -> None:
 
 
 if __name__ == "__main__":
-    {"start": start, "cost": cost}[sys.argv[1]](*sys.argv[2:])
+    cost(*sys.argv[1:])

@@ -9,7 +9,7 @@ import numpy as np
 import ot
 import tensorflow as tf
 
-from dopamine_gm import transport
+from dopamine_gm.maths import transport
 
 
 def main() -> None:

@@ -2,18 +2,17 @@
 
     python -m benchmarks.widths [--rounds 15] [--seconds 1.5] [CASE ...]
 
-The peer is Dopamine's QR-DQN, or the same job in release 0.1.0 with its default settings.
+The peer is Dopamine's QR-DQN, or the same agent with one environment.
 """
 
 import argparse
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.speed import in_turns, ratio
-from benchmarks.worker import Worker, checkout, recording
+from benchmarks.worker import Worker, recording
 
-RELEASE = "e5fdd78"
 FOUR = ["ResumableRunner.num_envs = 4"]
 # Half as many replayed transitions for each step, through a smaller network.
 SIXTEEN = [
@@ -27,12 +26,11 @@ SIXTEEN = [
 class Case(NamedTuple):
     agent: str
     bindings: list[str]
-    peer: str | None = None  # None is the release
+    peer: str | None = None  # None is the same agent, as its gin file has it
     job: str = "train"
 
 
 CASES = {
-    "minatar_1": Case("minatar/gm_dqn", []),
     "minatar_4": Case("minatar/gm_dqn", FOUR),
     "minatar_16": Case("minatar/gm_dqn", SIXTEEN),
     "atari_1": Case("gm_dqn", [], "qr_dqn"),
@@ -44,16 +42,7 @@ CASES = {
     "minatar_eval": Case("minatar/gm_dqn", ["ResumableRunner.num_eval_envs = 64"], job="eval"),
     "atari_eval": Case("gm_dqn", ["ResumableRunner.num_eval_envs = 16"], job="eval"),
     "atari_eval_qr_dqn": Case("qr_dqn", ["ResumableRunner.num_eval_envs = 16"], job="eval"),
-    "minatar_evaluate": Case("minatar/gm_dqn", [], job="evaluate"),
-    "atari_evaluate": Case("gm_dqn", [], job="evaluate"),
 }
-
-
-def turns(case: Case, options: argparse.Namespace) -> tuple[int, tuple[Any, ...]]:
-    """How many, and what a worker is asked in each."""
-    if case.job == "evaluate":
-        return 3, ("evaluate_rate", 1000 if "minatar" in case.agent else 50)
-    return options.rounds, ("rate", options.seconds, case.job == "eval")
 
 
 def main() -> None:
@@ -66,20 +55,21 @@ def main() -> None:
     print(
         "| case | steps/s | peer | its steps/s | ratio: median (quartiles) |\n" + "|---" * 5 + "|"
     )
-    with checkout(RELEASE) as release, recording() as recorded:
+    with recording() as recorded:
         for name in options.names or CASES:
             case = CASES[name]
             shared = ["game = 'Asterix'"]
             workers = [
                 Worker(recorded, case.agent, shared + case.bindings),
-                Worker(recorded, case.peer or case.agent, shared, "." if case.peer else release),
+                Worker(recorded, case.peer or case.agent, shared),
             ]
-            count, request = turns(case, options)
             for worker in workers * 2:
                 worker.ask("rate", 1.0, case.job != "train")  # compiles
-            rates = in_turns(workers, count, *request)
+            rates = in_turns(workers, options.rounds, "rate", options.seconds, case.job == "eval")
             ours, theirs = map(np.median, rates)
-            cells = f"{ours:,.0f} | {case.peer or RELEASE} | {theirs:,.0f} | {ratio(*rates)}"
+            cells = (
+                f"{ours:,.0f} | {case.peer or 'one environment'} | {theirs:,.0f} | {ratio(*rates)}"
+            )
             print(f"| {name} | {cells} |", flush=True)
 
 

@@ -1,7 +1,4 @@
-"""One agent on Asterix with a full replay, in a process of its own, timed on request.
-
-It imports by the released paths, so that it can time any release's code.
-"""
+"""One agent on Asterix with a full replay, in a process of its own, timed on request."""
 
 import contextlib
 import itertools
@@ -10,6 +7,7 @@ import multiprocessing
 import os
 import pickle
 import resource
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -47,7 +45,7 @@ def checkout(commit: str) -> Iterator[str]:
 
 
 def _record(path: Path) -> None:
-    from dopamine_gm.plugin.environments import AtariEnvironment
+    from dopamine_gm.environments import AtariEnvironment
 
     with path.open("wb") as file:
         for records in _random_play(AtariEnvironment("Asterix")):
@@ -78,7 +76,7 @@ class Worker:
     def __init__(
         self, recorded: Path, agent: str, bindings: Sequence[str] = (), tree: str = "."
     ) -> None:
-        """`tree` is the checkout whose code is timed."""
+        """`tree` is the checkout whose code is timed, by its own `Subject`."""
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         arguments = (theirs, recorded, agent, bindings, os.path.abspath(tree))
@@ -100,13 +98,11 @@ def _serve(
     os.chdir(tree)
     sys.path.insert(0, tree)
     with tempfile.TemporaryDirectory() as folder:
-        subject = Subject(folder, recorded, agent, bindings)
+        subject = runpy.run_path("benchmarks/worker.py")["Subject"](
+            folder, recorded, agent, bindings
+        )
         while request := pipe.recv():
             pipe.send(getattr(subject, request[0])(*request[1]))
-
-
-class _Enough(Exception):
-    """Ends a timed stretch."""
 
 
 class Subject:
@@ -116,16 +112,19 @@ class Subject:
 
         name = agent if "/" in agent else f"atari/{agent}"
         gin.parse_config_files_and_bindings([f"gin_configs/{name}.gin"], bindings)
-        from dopamine_gm.plugin.runner import ResumableRunner
+        from dopamine_gm.training.runner import ResumableRunner
 
         self.runner = ResumableRunner(folder)
         self.agent = self.runner.agent
         self.agent.summary_writer = tf.summary.create_file_writer(folder)
         self.bundled = getattr(self.agent, "agent", None)
         # Past the decay of epsilon, so that 99% of actions need the network.
-        (self.bundled or self.agent).training_steps = 2_000_000
+        if self.bundled:
+            self.bundled.training_steps = 2_000_000
+        else:
+            self.agent.schedule.steps = 2_000_000
         self.stopwatches: dict[bool, Any] = {}
-        self.stage = self.runner.stage() if hasattr(self.runner, "stage") else None
+        self.iterations = self.runner.iteration_factory()
         for _ in range(gin.query_parameter("%replay_capacity") // RECORDED_STEPS):
             self._fill(recorded if name.startswith("atari/") else None)
 
@@ -138,56 +137,24 @@ class Subject:
                 if self.bundled:
                     self.bundled._store_transition(*record)
                 else:
-                    self.agent.replay.add(*record, *[lane] * (lane > 0))
+                    self.agent.experience.replay.add(*record, lane)
 
     def rate(self, seconds: float, evaluating: bool = False) -> float:
         """Steps a second in the runner's own loop, over whole update periods."""
-        if self.stage is None:
-            return self._released_rate(seconds, evaluating)
         from dopamine_gm.training.timing import Stopwatch
 
         if evaluating not in self.stopwatches:
             # The two phases share their environments, so only one can be under way.
             self.stopwatches = {
-                evaluating: Stopwatch(self.stage, "eval" if evaluating else "train")
+                evaluating: Stopwatch(self.iterations, "eval" if evaluating else "train")
             }
-        return self.stopwatches[evaluating].rate(seconds, self.agent.update_period)
-
-    def _released_rate(self, seconds: float, evaluating: bool) -> float:
-        from dopamine_gm.plugin import episodes
-
-        self.agent.eval_mode = evaluating
-        times: list[float] = []
-
-        def after_step() -> None:
-            times.append(time.perf_counter())
-            if len(times) % self.agent.update_period == 1 and times[-1] - times[0] > seconds:
-                raise _Enough
-
-        with contextlib.suppress(_Enough):
-            while True:
-                episodes.play(self.agent, self.runner.environment, self.runner.settings, after_step)
-        self.agent.end_episode(0.0, True)
-        return (len(times) - 1) / (times[-1] - times[0])
-
-    def evaluate_rate(self, episodes: int) -> float:
-        """Steps a second over all of `evaluate`, with its compiling and its emulators' starts."""
-        import gin
-
-        with gin.unlock_config():
-            from dopamine_gm.experiments import evaluation
-
-            import dopamine_gm
-
-        if not self.runner.history:
-            self.checkpoint_seconds()
-        policy, started = dopamine_gm.load_policy(self.runner.folder.path), time.perf_counter()
-        steps = sum(evaluation.evaluate(policy, episodes)["lengths"])
-        return steps / (time.perf_counter() - started)
+        return self.stopwatches[evaluating].rate(
+            seconds, (self.bundled or self.agent).update_period
+        )
 
     def checkpoint_seconds(self) -> float:
         """Ours for our agents, and Dopamine's own for the bundled ones."""
-        from dopamine_gm.plugin.episodes import Episode
+        from dopamine_gm.runs.history import Episode
 
         started = time.perf_counter()
         if self.bundled:
@@ -206,7 +173,7 @@ class Subject:
         return sum(child.memory_info().rss for child in psutil.Process().children())
 
     def device(self) -> str:
-        return self.agent.device
+        return self.agent.info.device
 
     def flops_per_step(self) -> float | None:
         """In the layers' products: one forward pass to act, and a share of an update."""

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dopamine_gm import moved, turns
+from dopamine_gm.basics import turns
 from dopamine_gm.machine import cpu
 
 if TYPE_CHECKING:
@@ -16,18 +16,14 @@ if TYPE_CHECKING:
     from dopamine_gm.trained.run import Run
 
 __version__ = "0.2.0"
+_Path = str | os.PathLike[str]
 
-__getattr__ = moved.names_of("")
-
-moved.install()
 cpu.prefer_onednn()
 
 
 def train(
-    base_dir: str | os.PathLike[str],
-    gin_files: str
-    | os.PathLike[str]
-    | Sequence[str | os.PathLike[str]] = "gin_configs/gymnasium/gm_dqn.gin",
+    base_dir: _Path,
+    gin_files: _Path | Sequence[_Path] = "gin_configs/gymnasium/gm_dqn.gin",
     gin_bindings: str | Sequence[str] = (),
     task: Callable[..., Any] | None = None,
     callbacks: Sequence[Callable[[dict[str, Any]], object]] = (),
@@ -45,7 +41,7 @@ def train(
 
 
 def load_policy(
-    run: str | os.PathLike[str],
+    run: _Path,
     weights: str = "latest",
     gin_bindings: Sequence[str] = (),
     task: Callable[..., Any] | None = None,

@@ -1,13 +1,14 @@
 """The `dopamine-gm` command: parses, calls, prints. Each command imports only what it needs."""
 
 import argparse
+import functools
 import json
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import dopamine_gm
 from dopamine_gm import errors
@@ -18,12 +19,12 @@ if TYPE_CHECKING:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = vars(_parser().parse_args(arguments))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # As under the train command, so that a gin file can import a module of the user's.
     sys.path.append(os.getcwd())
     try:
-        return options.call(options) or 0
+        return options.pop("call")(**options) or 0
     except BrokenPipeError as error:
         if errors.is_from_task(error):
             raise
@@ -40,43 +41,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _sweep(options: argparse.Namespace) -> int:
+def _sweep(**options: Any) -> int:
     from dopamine_gm.sweeps import sweep
 
-    return sweep.run(
-        options.sweep,
-        options.base_dir,
-        options.gin_bindings,
-        jobs=options.jobs,
-        on_slurm=options.slurm,
-        wait=options.wait,
-        dry_run=options.dry_run,
-        smoke=options.smoke,
-        drop_replays=options.drop_replays,
-    )
+    return sweep.run(**options)
 
 
-def _status(options: argparse.Namespace) -> None:
+def _status(folder: Path) -> None:
     from dopamine_gm.sweeps import status
 
-    print(status.describe(status.of_folder(options.folder), options.folder))
+    print(status.describe(status.of_folder(folder), folder))
 
 
-def _report(options: argparse.Namespace) -> None:
+def _report(sources: list[str], out: Path, returns: str, columns: list[str], **others: Any) -> None:
     from dopamine_gm.reports import report, selection
 
-    games = [game.strip() for game in options.games.split(",") if game.strip()]
-    choices = selection.Options(
-        *(games, options.score, options.smooth, options.max_frames, options.methods),
-        *(options.intervals, options.lengths, options.min_frames),
-    )
-    print(report.write(options.sources, options.out, choices, options.returns, options.columns))
+    print(report.write(sources, out, selection.Options(**others), returns, columns))
 
 
-def _evaluate(options: argparse.Namespace) -> None:
+def _evaluate(**given: Any) -> None:
     from dopamine_gm.output import files
     from dopamine_gm.runs.folder import refuse_as_output
 
+    options = argparse.Namespace(**given)
     for flag, path in {"--plot": options.plot, "--tails": options.tails}.items():
         if path and path.suffix not in (".png", ".pdf", ".svg"):
             raise errors.ConfigError(f"{flag} must end in .png, .pdf or .svg, not {path.name!r}.")
@@ -84,8 +71,8 @@ def _evaluate(options: argparse.Namespace) -> None:
         if output not in (None, "-"):
             refuse_as_output(Path(output))
     _guard_imports(options.runs)
-    policies = [_policy(run, options) for run in options.runs]
-    from dopamine_gm.trained import evaluation
+    policies = [_policy(run, options.weights, options.gin_bindings) for run in options.runs]
+    from dopamine_gm.trained import evaluation, evaluation_views
 
     calibrate = options.calibration or options.plot is not None
     results = [
@@ -96,67 +83,47 @@ def _evaluate(options: argparse.Namespace) -> None:
         for run, policy in zip(options.runs, policies, strict=True)
     ]
     as_json = json.dumps(results if len(results) > 1 else results[0], indent=2)
-    print(as_json if options.json == "-" else evaluation.describe(results))
+    print(as_json if options.json == "-" else evaluation_views.describe(results))
     if options.json not in (None, "-"):
         with files.output_file(Path(options.json)) as path:
             path.write_text(as_json + "\n")
     if options.plot:
-        evaluation.plot_calibration(results, options.plot)
+        evaluation_views.plot_calibration(results, options.plot)
     if options.tails:
-        evaluation.plot_tails(results, options.tails)
+        evaluation_views.plot_tails(results, options.tails)
 
 
-def _watch(options: argparse.Namespace) -> None:
-    policy = _policy(options.run, options)
+def _watch(out: Path, seed: int, steps: int, **which: Any) -> None:
+    policy = _policy(**which)
     from dopamine_gm.trained import video
 
-    steps = video.write(policy, options.out, options.seed, options.steps)
-    print(f"Wrote {steps:,} steps to {options.out}")
+    print(f"Wrote {video.write(policy, out, seed, steps):,} steps to {out}")
 
 
-def _export(options: argparse.Namespace) -> None:
-    policy = _policy(options.run, options)
+def _export(out: Path, **which: Any) -> None:
+    policy = _policy(**which)
     from dopamine_gm.trained import export
 
-    export.write(policy, options.out)
-    print(f"Wrote a SavedModel to {options.out}")
+    export.write(policy, out)
+    print(f"Wrote a SavedModel to {out}")
 
 
-def _doctor(options: argparse.Namespace) -> int:
+def _doctor(as_json: bool) -> int:
     with notices.dropped():
         from dopamine_gm.doctor import report
     from dopamine_gm.output import console
 
-    found = report.examine((lambda _: None) if options.json else console.say)
-    if options.json:
+    found = report.examine((lambda _: None) if as_json else console.say)
+    if as_json:
         print(json.dumps(found, indent=2))
     return 0 if found["passed"] else 1
 
 
-def _fit(options: argparse.Namespace) -> None:
+def _study(name: str, **options: Any) -> None:
     with notices.dropped():
-        from dopamine_gm.studies import commands
+        from dopamine_gm.analysis import commands
 
-    print(
-        commands.run(
-            commands.fit, commands.FitTest, options.gin_files, options.gin_bindings, options.out
-        )
-    )
-
-
-def _contraction(options: argparse.Namespace) -> None:
-    with notices.dropped():
-        from dopamine_gm.studies import commands
-
-    print(
-        commands.run(
-            commands.contraction,
-            commands.Contraction,
-            options.gin_files,
-            options.gin_bindings,
-            options.out,
-        )
-    )
+    print(commands.run(name, **options))
 
 
 def _guard_imports(runs: Sequence[str]) -> None:
@@ -168,11 +135,15 @@ def _guard_imports(runs: Sequence[str]) -> None:
         sys.path[:] = [entry for entry in sys.path if not folder.holds(entry)]
 
 
-def _policy(run: str, options: argparse.Namespace) -> "Policy":
+def _policy(run: str, weights: str, gin_bindings: list[str]) -> "Policy":
     _guard_imports([run])
     with notices.dropped():
         import dopamine_gm.plugin
-    return dopamine_gm.load_policy(run, options.weights, options.gin_bindings)
+    return dopamine_gm.load_policy(run, weights, gin_bindings)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _path(text: str) -> Path:
@@ -190,10 +161,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=dopamine_gm.__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(
-        call: Callable[..., int | None], summary: str, gin: str = ""
-    ) -> Callable[..., object]:
-        subparser = commands.add_parser(call.__name__[1:], help=summary, description=summary)
+    def command(call: Any, summary: str, gin: str = "", name: str = "") -> Callable[..., object]:
+        subparser = commands.add_parser(
+            name or call.__name__[1:], help=summary, description=summary
+        )
         subparser.set_defaults(call=call)
         add = subparser.add_argument
         if gin:
@@ -209,10 +180,10 @@ def _parser() -> argparse.ArgumentParser:
         return add
 
     add = command(_sweep, "train methods x games x seeds, here or on Slurm", "Sweep.seeds = [0, 1]")
-    add("sweep", metavar="SWEEP.gin", help="such as gin_configs/sweeps/cartpole.gin")
+    add("gin_file", metavar="SWEEP.gin", help="such as gin_configs/sweeps/cartpole.gin")
     add("--base_dir", type=_path, required=True, help="use it again to resume")
     add("--jobs", type=int, default=1, help="cells at once on this machine (default: 1)")
-    add("--slurm", action="store_true", help="submit job arrays, as the Slurm.* bindings say")
+    add("--slurm", action="store_true", dest="on_slurm", help="submit job arrays; see Slurm.*")
     add("--wait", action="store_true", help="with --slurm, stay until the jobs have ended")
     add("--dry-run", action="store_true", help="check and list the cells, and estimate their cost")
     add("--smoke", action="store_true", help="run a shrunken copy, in BASE_DIR/.smoke")
@@ -228,7 +199,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_report, "compare methods: an HTML page, figures, CSV files and a LaTeX table")
     add("sources", nargs="+", metavar="SOURCE", help="PATH or NAME=PATH, of a folder or a file")
     add("--out", type=_path, required=True, help="the folder to write to")
-    add("--games", default="", help="comma-separated (default: all)")
+    add("--games", type=_names, default=[], help="comma-separated (default: all)")
     add(
         "--methods",
         action="append",
@@ -292,18 +263,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=_path, required=True, help="the folder to write to")
 
     add = command(_doctor, "check this machine's devices and updates, and time it: 2 minutes")
-    add("--json", action="store_true", help="print the findings as JSON, for a bug report")
+    add("--json", action="store_true", dest="as_json", help="print JSON, for a bug report")
 
-    for call, summary, example in [
-        (_fit, "fit particles to a mixture with each kernel", "FitTest.steps = 500"),
-        (_contraction, "measure how a Bellman step changes each metric", "Contraction.gamma = 0.5"),
+    for name, summary, example in [
+        ("fit", "fit particles to a mixture with each kernel", "FitTest.steps = 500"),
+        ("contraction", "measure how a Bellman step changes a metric", "Contraction.gamma = 0.5"),
     ]:
-        add = command(call, summary, example)
+        add = command(functools.partial(_study, name), summary, example, name)
         add("--gin_files", action="append", default=[], metavar="FILE")
-        add(
-            "--out",
-            type=_path,
-            default=Path("runs", call.__name__[1:]),
-            help="default: %(default)s",
-        )
+        add("--out", type=_path, default=Path("runs", name), help="default: %(default)s")
     return parser

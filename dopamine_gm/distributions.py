@@ -17,8 +17,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import numerics
 from dopamine_gm.errors import ConfigError, check_number
+from dopamine_gm.maths import numerics
 
 TensorLike = Any
 Seed = int | np.random.Generator | None

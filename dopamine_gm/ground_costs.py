@@ -9,8 +9,8 @@ import dataclasses
 import gin
 import tensorflow as tf
 
-from dopamine_gm import numerics
 from dopamine_gm.distributions import GaussianMixture, MultivariateGaussianMixture
+from dopamine_gm.maths import numerics
 
 AnyMixture = GaussianMixture | MultivariateGaussianMixture
 

@@ -15,8 +15,8 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import numerics, overrides
 from dopamine_gm.errors import ConfigError, check_flag, check_number
+from dopamine_gm.maths import numerics, overrides
 
 # GM sums exp(-d² / 2i) and MQ sums exp(-d² / i), for i = 1..10.
 GM_BANDWIDTHS = tuple(math.sqrt(i) for i in range(1, 11))

@@ -18,7 +18,7 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from dopamine_gm import kernels, numerics, overrides, transport
+from dopamine_gm import kernels
 from dopamine_gm.distributions import (
     Categorical,
     Distribution,
@@ -28,6 +28,7 @@ from dopamine_gm.distributions import (
 )
 from dopamine_gm.errors import ConfigError, check_choice, check_flag, check_instance, check_number
 from dopamine_gm.ground_costs import WassersteinCost
+from dopamine_gm.maths import numerics, overrides, transport
 
 
 class Metric(abc.ABC):

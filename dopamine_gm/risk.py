@@ -18,9 +18,9 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import numerics
 from dopamine_gm.distributions import GaussianMixture, MultivariateGaussianMixture, Univariate
 from dopamine_gm.errors import ConfigError, check_instance, check_integer, check_number
+from dopamine_gm.maths import numerics
 
 RiskMeasure = Callable[[Any], tf.Tensor]
 

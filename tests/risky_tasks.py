@@ -61,6 +61,23 @@ class Bets(gym.Env):
         return self.round, float(reward), self.round == 6, False, {}
 
 
+class BetsInPictures(Bets):
+    """The round is the lit pixel."""
+
+    observation_space = spaces.Box(0, 1, (3, 3), np.float32)
+
+    @staticmethod
+    def picture(number):
+        return np.eye(9, dtype=np.float32)[number].reshape(3, 3)
+
+    def reset(self, **arguments):
+        return self.picture(super().reset(**arguments)[0]), {}
+
+    def step(self, action):
+        number, *rest = super().step(action)
+        return self.picture(number), *rest
+
+
 def best_cvar_of_bets(alpha):
     """By dynamic programming over the winnings, for every goal."""
 
@@ -76,14 +93,14 @@ def best_cvar_of_bets(alpha):
     return max(goal - shortfall(6, goal) / alpha for goal in range(-1200, 3001, 100))
 
 
-def exact_cvar_of_bets(policy, alpha):
+def exact_cvar_of_bets(policy, alpha, shown=int):
     """Of a loaded policy's total, over every way that an episode can go."""
 
     def totals(rewards):
         policy.reset()
-        action = policy.act(0)
+        action = policy.act(shown(0))
         for time, reward in enumerate(rewards, 1):
-            action = policy.act(time, reward=reward)
+            action = policy.act(shown(time), reward=reward)
         for reward, chance in Bets.PAYS[action].items():
             rest = totals([*rewards, reward]) if len(rewards) < 5 else [(sum(rewards) + reward, 1)]
             yield from ((total, chance * p) for total, p in rest)

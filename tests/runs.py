@@ -9,10 +9,12 @@ import time
 from pathlib import Path
 
 import gin
+import numpy as np
 from dopamine.discrete_domains import run_experiment
 
 from dopamine_gm.runs import checkpoints
 from dopamine_gm.runs.folder import RunFolder
+from dopamine_gm.runs.history import Episode
 from tests import forked
 
 ROOT = Path(__file__).parent.parent
@@ -83,6 +85,23 @@ def run(folder, name, bindings=()):
 def released(folder, agent="gm_dqn"):
     """A copy of a run that release 0.1.0 wrote."""
     return shutil.copytree(FIXTURES / agent, folder / "old")
+
+
+def played_by_hand(policy, seed, number):
+    """That episode of an evaluation, in the loop that a user would write."""
+    for_task, for_agent, to_explore = (
+        np.random.SeedSequence([seed, number]).generate_state(3).tolist()
+    )
+    task, length, score, reward = policy.environment, 0, 0.0, None
+    task.seed(for_task), policy.agent.reseed(for_agent), policy._player.actor.reseed(to_explore)
+    observation, terminal = task.reset(), True
+    while not (task.game_over or length == policy.settings.max_steps_per_episode):
+        if terminal:
+            policy.reset()
+        action = policy.act(observation, policy.info.epsilon_eval, reward)
+        observation, reward, terminal, _ = task.step(action)
+        length, score = length + 1, score + reward
+    return Episode(length, score)
 
 
 def outcome(folder):

@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from dopamine_gm import cli, metrics
-from dopamine_gm.agents import devices
 from dopamine_gm.doctor import report, speeds, updates  # noqa: F401 (before gin is locked)
 from dopamine_gm.machine import cpu
+from dopamine_gm.networks import devices
 from tests import runs
 
 
@@ -26,7 +26,8 @@ def test_the_whole_command(tmp_path):
 
 
 def test_every_shipped_metric_and_kernel_has_a_case():
-    from dopamine_gm import kernels, losses
+    from dopamine_gm import kernels
+    from dopamine_gm.maths import losses
 
     classes = [each for module in (metrics, kernels, losses) for each in vars(module).values()]
     shipped = {

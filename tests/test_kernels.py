@@ -3,8 +3,9 @@ import pytest
 import tensorflow as tf
 from scipy import integrate, special
 
-from dopamine_gm import kernels, numerics
+from dopamine_gm import kernels
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.maths import numerics
 
 
 def expectation_by_quadrature(function, mean, stddev):

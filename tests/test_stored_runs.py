@@ -3,7 +3,9 @@
 import json
 import shlex
 import shutil
+import zipfile
 
+import gin
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -12,6 +14,7 @@ import dopamine_gm
 from dopamine_gm import cli
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.reports.readers import read_sources
+from dopamine_gm.runs import migrations
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.trained import evaluation, export
 from tests import runs
@@ -114,3 +117,41 @@ def test_a_sweep_with_axes_is_reported_and_extended(tmp_path):
     assert [axes for axes, _ in before] == [{"GMDQNAgent.num_components": k} for k in "12"]
     assert cli.main(["sweep", str(longer), f"--base_dir={folder}"]) == 0
     assert [(axes, scores[:-1]) for axes, scores in cells()] == before
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        *("plugin.runner.ResumableRunner", "plugin.policy.Policy", "plugin.clipping.clip_for_game"),
+        "plugin.environments.atari.AtariEnvironment",
+        "plugin.environments.minatar.MinAtarEnvironment",
+        "plugin.environments.gym.GymnasiumEnvironment",
+        *("experiments.grid.Sweep", "experiments.slurm.Slurm", "agents.networks.Torso"),
+        *("agents.targets.Double", "agents.optimizer.Adam", "losses.QuantileHuber"),
+        *("agents.units.Units", "agents.forecast.Forecast", "kernels.Energy"),
+    ],
+)
+def test_stored_imports_and_long_selectors_are_brought_up_to_date(selector):
+    module, name = f"dopamine_gm.{selector}".rsplit(".", 1)
+    short = ".".join(selector.split(".")[-2:])
+    gin.parse_config(
+        migrations.config(f"import {module}\nlong = @{module}.{name}\nshort = @{short}")
+    )
+    assert [gin.query_parameter(x).configurable.name for x in ("%long", "%short")] == [name] * 2
+
+
+def test_a_run_that_imported_the_benchmarks_quantile_loss_loads_and_resumes(tmp_path):
+    folder = RunFolder(runs.released(tmp_path, "mmdqn"))
+    lines = "import benchmarks.quantile_huber\nfrom dopamine_gm.plugin import runner\n"
+    folder.config.write_text(lines + folder.config.read_text())
+    for path in folder.checkpoints.iterdir():
+        with zipfile.ZipFile(path) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        manifest = json.loads(members["manifest.json"])
+        members["manifest.json"] = json.dumps(manifest | {"config": lines + manifest["config"]})
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+    done = dopamine_gm.load_policy(folder.path).iteration + 1
+    runner = runs.run(folder.path, folder.config, [f"Runner.num_iterations = {done + 1}"])
+    assert len(runner.history) == done + 1

@@ -3,8 +3,8 @@ import ot
 import pytest
 import tensorflow as tf
 
-from dopamine_gm import transport
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.maths import transport
 from tests.marks import slow_but
 
 SIZES = [(1, 1), (1, 4), (6, 1), (2, 2), (3, 7), (5, 5), (5, 10), (9, 4), (10, 10), (10, 20)]

@@ -13,9 +13,11 @@ import tensorflow as tf
 
 from benchmarks.gpu import STORED_SIZE, first_value, sample
 from benchmarks.speed import CONTENDERS
-from dopamine_gm.agents.batch import Layout
-from dopamine_gm.agents.replay import Replay
+from dopamine_gm.acting.state import State
 from dopamine_gm.environments import AtariEnvironment
+from dopamine_gm.experience.replay import Replay
+from dopamine_gm.experience.steps import Spec
+from dopamine_gm.learning import packing
 from dopamine_gm.training.runner import ResumableRunner
 
 BATCH_SIZES, ACTION_WIDTHS = (32, 128, 512), (1, 16, 256)
@@ -30,17 +32,22 @@ PROGRAMS = {name: each for name, each in CONTENDERS.items() if not _LEFT_OUT.sea
 def random_play() -> dict[str, np.ndarray]:
     """Packed batches, and stacked states to act on."""
     environment, rng = AtariEnvironment("Asterix"), np.random.default_rng(0)
-    layouts = {size: Layout(size, 4, (84, 84), np.uint8) for size in BATCH_SIZES}
-    replays = {size: Replay(layout, 2000, 1, 0.99) for size, layout in layouts.items()}
+    replays = {size: Replay(Spec(size, 4, (84, 84), np.uint8), 2000) for size in BATCH_SIZES}
     frame = environment.reset()
     for action in rng.integers(environment.action_space.n, size=2000):
         following, reward, end, _ = environment.step(action)
         for replay in replays.values():
             replay.add(frame, action, np.sign(reward), end)
         frame = environment.reset() if end else following
-    inputs = {f"update_{size}": replay.sample(rng) for size, replay in replays.items()}
-    states = np.moveaxis(layouts[512].view(inputs["update_512"]).states, 1, -1)
+    batches = {size: replay.sample(rng) for size, replay in replays.items()}
+    inputs = {f"update_{size}": packing.pack(steps, None) for size, steps in batches.items()}
+    states = batches[512].states[0].frames
     return inputs | {f"action_{width}": states[:width].copy() for width in ACTION_WIDTHS}
+
+
+def variables_of(agent: Any) -> dict[str, tf.Variable]:
+    online = {f"online/{name}": each for name, each in agent.learner.online.weights.items()}
+    return online | agent.learner.variables
 
 
 def build(agent: str, bindings: list[str], batch_size: int) -> Any:
@@ -49,7 +56,7 @@ def build(agent: str, bindings: list[str], batch_size: int) -> Any:
     bindings = [*bindings, *whole, f"batch_size = {batch_size}"]
     gin.parse_config_files_and_bindings([f"gin_configs/atari/{agent}.gin"], bindings)
     built = ResumableRunner("unused").agent
-    for name, variable in built.learner.variables.items():
+    for name, variable in variables_of(built).items():
         if variable.shape.num_elements() > STORED_SIZE:
             variable.assign(first_value(name, tuple(variable.shape)))
     return built
@@ -90,11 +97,11 @@ def main() -> None:
     for name, (agent_file, bindings) in PROGRAMS.items():
         for size in BATCH_SIZES:
             agent = build(agent_file, bindings, size)
-            variables = agent.learner.variables
+            variables = variables_of(agent)
 
             def choose(states: tf.Tensor, agent: Any = agent) -> tuple[tf.Tensor, tf.Tensor]:
-                values = agent.action_ranking()(agent.returns(states))
-                return tf.argmax(values, -1), values
+                prediction = agent.predictor().assess(State(states))
+                return prediction.actions, prediction.values
 
             jobs = {f"action_{width}": choose for width in ACTION_WIDTHS if size == BATCH_SIZES[0]}
             for job, function in (jobs | {f"update_{size}": agent.learner._update}).items():

@@ -8,19 +8,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from dopamine_gm import losses, metrics  # noqa: F401 (for gin)
+from dopamine_gm import metrics
 from dopamine_gm import risk as risks
-from dopamine_gm.agents import targets
-from dopamine_gm.agents.batch import Layout
-from dopamine_gm.agents.forecast import Forecast
-from dopamine_gm.agents.heads import Head
-from dopamine_gm.agents.impala import Impala  # noqa: F401 (for gin)
-from dopamine_gm.agents.optimizer import Adam
-from dopamine_gm.agents.prioritized_replay import PrioritizedReplay
-from dopamine_gm.agents.replay import Replay
-from dopamine_gm.agents.schedule import check_schedule, linearly_decaying_epsilon
-from dopamine_gm.agents.torso import Torso
-from dopamine_gm.agents.units import Units
+from dopamine_gm.acting.units import Units
 from dopamine_gm.errors import (
     ConfigError,
     check_choice,
@@ -28,6 +18,17 @@ from dopamine_gm.errors import (
     check_integer,
     check_number,
 )
+from dopamine_gm.experience.prioritized_replay import PrioritizedReplay
+from dopamine_gm.experience.replay import Replay
+from dopamine_gm.experience.steps import Spec
+from dopamine_gm.learning import targets
+from dopamine_gm.learning.optimizer import Adam
+from dopamine_gm.learning.schedule import check_schedule, linearly_decaying_epsilon
+from dopamine_gm.maths import losses  # noqa: F401 (for gin)
+from dopamine_gm.networks.forecast import Forecast
+from dopamine_gm.networks.heads import Head
+from dopamine_gm.networks.impala import Impala  # noqa: F401 (for gin)
+from dopamine_gm.networks.torso import Torso
 
 REPLAYS = {"uniform": Replay, "prioritized": PrioritizedReplay}
 
@@ -52,7 +53,7 @@ class Arguments:
         jit_compile: whether the update is one XLA program. None chooses the faster way.
         jit_hidden: False leaves a large network's hidden layers to oneDNN, which is faster on
             some processors.
-        defer_tracing: leaves the slow part of building to `prepare`, or to the first use.
+        for_acting: builds no target network, optimizer or replay, so that it cannot learn.
         num_envs: how many environments it learns from. The runner gives it its own `num_envs`.
     """
 
@@ -70,7 +71,7 @@ class Arguments:
     representation: Head | None = None
     network: Callable[[], keras.Layer] | None = None
     replay_scheme: str = "uniform"
-    create_replay: Callable[[Layout, int, int, float], Replay] | None = None
+    create_replay: Callable[[Spec, int], Replay] | None = None
     gamma: float = 0.99
     update_horizon: int = 1
     batch_size: int = 32
@@ -92,7 +93,7 @@ class Arguments:
     seed: int = 0
     summary_writer: Any = None
     summary_writing_frequency: int = 500
-    defer_tracing: bool = False
+    for_acting: bool = False
     num_envs: int = 1
 
     def _check_network(self, name: str) -> None:
@@ -109,25 +110,6 @@ class Arguments:
             if is_set:
                 raise ConfigError(f"{setting} applies only to the default network. Unset it.")
 
-    def _check_episode_cvar(self, name: str) -> None:
-        if len(self.observation_shape) != 1:
-            raise ConfigError(
-                "EpisodeCVaR adds a feature to a vector of observations, and cannot take images "
-                f"or grids of shape {tuple(self.observation_shape)}. Use @CVaR(), or flatten them: "
-                "GymnasiumEnvironment.wrappers = ['gymnasium.wrappers.FlattenObservation']."
-            )
-        for remedy, is_wrong in {
-            "update_horizon = 1": self.update_horizon != 1,
-            f"{name}.forecast = None": self.forecast is not None,
-            "stack_size = 1": self.stack_size != 1,
-            "gamma above 0": not self.gamma,
-        }.items():
-            if is_wrong:
-                raise ConfigError(
-                    "EpisodeCVaR replays single steps from single observations, each with a new "
-                    f"stock. Set {remedy}."
-                )
-
     def _check(self) -> None:
         name = type(self).__name__
         if self.forecast is not None:
@@ -139,16 +121,15 @@ class Arguments:
         check_choice(f"{name}.replay_scheme", self.replay_scheme, REPLAYS)
         if self.create_replay and self.replay_scheme != "uniform":
             raise ConfigError(f"{name}.create_replay and replay_scheme are both set. Unset one.")
-        add = getattr(self.create_replay, "add", Replay.add)
-        if self.num_envs > 1 and "lane" not in inspect.signature(add).parameters:
+        if self.create_replay and "layout" in inspect.signature(self.create_replay).parameters:
             raise ConfigError(
-                f"The add method of {name}.create_replay takes no lane, so it would mix up "
-                "environments. Give it that argument, as Replay has, or set num_envs to 1."
+                f"{name}.create_replay takes a layout, but a replay is now made from (spec, "
+                "capacity), and gives Steps. CHANGELOG.md says how to change it."
             )
         check_instance(f"{name}.metric", self.metric, metrics.Metric, "MMD")
         risks.check(f"{name}.risk", self.risk)
-        if isinstance(self.risk, risks.EpisodeCVaR):
-            self._check_episode_cvar(name)
+        if isinstance(self.risk, risks.EpisodeCVaR) and not self.gamma:
+            raise ConfigError("EpisodeCVaR divides its stock by gamma. Set gamma above 0.")
         check_instance(f"{name}.units", self.units, Units, "Units")
         check_instance(f"{name}.target", self.target, Callable, "Greedy")  # type: ignore[arg-type]
         check_instance(f"{name}.torso", self.torso, Torso, "Torso")

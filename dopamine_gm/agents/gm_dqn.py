@@ -9,11 +9,12 @@ import gin
 import numpy as np
 
 from dopamine_gm import metrics, risk
-from dopamine_gm.agents import heads, update_rules
 from dopamine_gm.agents.distributional_dqn import DistributionalDQN
 from dopamine_gm.agents.interface import AgentInfo
 from dopamine_gm.agents.registry import Request, register_agent
 from dopamine_gm.errors import ConfigError, check_instance, check_integer, check_number
+from dopamine_gm.learning import update_rules
+from dopamine_gm.networks import heads
 
 MAX_COMPONENTS = 64
 MAX_OBJECTIVES = 16
@@ -26,9 +27,6 @@ class _MixtureAgent(DistributionalDQN):
     update_rule: update_rules.UpdateRule = dataclasses.field(
         default_factory=update_rules.TemporalDifference
     )
-
-    def _update_rule(self) -> update_rules.UpdateRule:
-        return self.update_rule
 
     def _check(self) -> None:
         super()._check()
@@ -55,9 +53,6 @@ class GMDQNAgent(_MixtureAgent):
 
     def head(self) -> heads.Head:
         return heads.MixtureHead(self.num_components, self.min_stddev)
-
-    def _likelihood_weight(self) -> float:
-        return self.likelihood_weight
 
     def _check(self) -> None:
         super()._check()
@@ -107,8 +102,7 @@ class MOGMDQNAgent(_MixtureAgent):
             return np.full(self.num_objectives, 1 / self.num_objectives)
         return np.array(self.preference, float)
 
-    def action_ranking(self, measure: risk.RiskMeasure | None = None) -> risk.RiskMeasure:
-        measure = measure or self.risk
+    def _ranking(self, measure: risk.RiskMeasure) -> risk.RiskMeasure:
         preference = self.objective_weights.tolist()
         if isinstance(measure, risk.ParetoDominance):
             return risk.ParetoDominance(measure.num_samples, measure.preference or preference)

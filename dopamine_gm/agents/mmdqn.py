@@ -5,10 +5,10 @@ import dataclasses
 import gin
 
 from dopamine_gm import kernels, metrics
-from dopamine_gm.agents import heads
 from dopamine_gm.agents.distributional_dqn import DistributionalDQN
 from dopamine_gm.agents.registry import register_agent
 from dopamine_gm.errors import check_integer
+from dopamine_gm.networks import heads
 
 # The loss is quadratic in this.
 MAX_PARTICLES = 2048

@@ -21,22 +21,14 @@ class Task(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """What an agent is built for. Its other settings come from gin.
-
-    Attributes:
-        seed: for its first weights.
-        on_cpu: whether it must leave a GPU alone.
-        check_memory: whether to refuse a replay that would not fit in this machine.
-        for_acting: true for a loaded policy, which will never learn.
-        num_envs: how many environments it will learn from. An agent refuses more than it can take.
-    """
+    """What an agent is built for. Its other settings come from gin."""
 
     task: Task
-    seed: int = 0
-    on_cpu: bool = False
-    check_memory: bool = False
-    for_acting: bool = False
-    num_envs: int = 1
+    seed: int = 0  # for its first weights
+    on_cpu: bool = False  # whether it must leave a GPU alone
+    check_memory: bool = False  # whether to refuse a replay that would not fit in this machine
+    for_acting: bool = False  # true for a loaded policy, which will never learn
+    num_envs: int = 1  # how many it will learn from. An agent refuses more than it can take.
 
     @property
     def num_actions(self) -> int:

@@ -1,6 +1,5 @@
 """Compares predicted return distributions with the returns that then came."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -12,27 +11,6 @@ PIT_BINS = 10
 # A return is full once what a time-out cut off is discounted below this.
 NEGLIGIBLE_DISCOUNT = 0.01
 _PAIRS = 1_000_000
-
-
-@dataclasses.dataclass
-class Calibration:
-    """If the predictions are right, coverages are 0.5 and 0.9 and the histogram is flat."""
-
-    states: int
-    coverage_50: float
-    coverage_90: float
-    crps: float  # lower is better, in units of return
-    bias: float  # predicted mean less outcome
-    pit_histogram: list[float]
-
-
-def calibrate(
-    predictions: Univariate, outcomes: np.ndarray, seed: int = 0, drawn: bool = False
-) -> Calibration:
-    """The means of `by_state`."""
-    figures = by_state(predictions, outcomes, seed=seed, drawn=drawn)
-    _, *names = (field.name for field in dataclasses.fields(Calibration))
-    return Calibration(len(outcomes), *(figures[name].mean(0).tolist() for name in names))
 
 
 def by_state(

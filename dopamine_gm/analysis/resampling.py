@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse, stats
 
-from dopamine_gm import binomial
+from dopamine_gm.basics import binomial
 
 RESAMPLES = 1000
 _ROUNDING = 1e-24  # a variance this small is that of equal numbers

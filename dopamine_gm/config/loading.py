@@ -1,19 +1,19 @@
 """Loads gin settings. Importing this lets gin read a byte-order mark, and 1e5 as a whole number."""
 
+import functools
 import graphlib
 import inspect
 import logging
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import gin
 
-from dopamine_gm.config import mistakes, statements, tables, usage
+from dopamine_gm.config import gin_tables, mistakes, roles, statements, usage
+from dopamine_gm.config.roles import Role
 from dopamine_gm.config.statements import Sources
-from dopamine_gm.config.tables import set_aside
-
-__all__ = ["on_any_device", "parse", "set_aside"]
 
 _Config = dict[tuple[str, str], dict[str, Any]]
 # Dopamine gives these neither a type nor a whole number as their default.
@@ -31,8 +31,7 @@ def parse(files: Sequence[str], bindings: Sequence[str]) -> Sources:
 
 def on_any_device(config: str) -> list[str]:
     """The bindings that undo a configuration's choice of device, for use on another machine."""
-    chosen = (".tf_device", "ResumableRunner.device")
-    return [f"{name} = None" for name in statements.values(config) if name.endswith(chosen)]
+    return [f"{name} = None" for name in roles.having(Role.DEVICE, statements.values(config))]
 
 
 def _refuse_circles(config: _Config) -> None:
@@ -63,7 +62,7 @@ def _whole_numbers(config: _Config) -> dict[tuple[str, ...], Any]:
             changes[binding] = whole
 
     for (scope, selector), bound in config.items():
-        if usage.is_builtin(owner := tables.configurable(selector)):
+        if usage.is_builtin(owner := gin_tables.configurable(selector)):
             for name, parameter in usage.parameters(owner).items():
                 if name in bound and _takes_integers(parameter):
                     convert((scope, selector, name))
@@ -76,7 +75,7 @@ def _takes_integers(parameter: inspect.Parameter) -> bool:
     return set(re.findall(r"\b(int|float)\b", str(parameter.annotation))) == {"int"}
 
 
-tables.accept_byte_order_marks()
+gin_tables.add_reader(functools.partial(open, encoding="utf-8-sig"), os.path.isfile)
 gin.config.register_finalize_hook(_refuse_circles)
 gin.config.register_finalize_hook(_whole_numbers)
 # Gin logs each place where it looks for a file, and a miss as an error.

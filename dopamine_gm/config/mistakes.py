@@ -11,7 +11,7 @@ from pathlib import Path
 from gin.config_parser import BindingStatement, ImportStatement
 
 from dopamine_gm import errors
-from dopamine_gm.config import statements, tables, usage
+from dopamine_gm.config import gin_tables, statements, usage
 from dopamine_gm.config.statements import Macro, Reference, Sources, key, where
 from dopamine_gm.errors import ConfigError, suggest
 
@@ -134,13 +134,13 @@ def _check_names(statement: BindingStatement) -> None:
     place = where(statement.location)
     names = [leaf.name for leaf in statements.leaves(statement.value) if type(leaf) is Reference]
     for name in names + [statement.selector] * bool(statement.arg_name):
-        known = tables.configurable_names()
-        if tables.configurable(name) is None and name not in known:
+        known = gin_tables.configurable_names()
+        if gin_tables.configurable(name) is None and name not in known:
             raise ConfigError(
                 f"{place}: nothing is called {name}. {suggest(name, known)} Import a module of "
                 "your own above its first use."
             )
-    if statement.arg_name and (owner := tables.configurable(statement.selector)):
+    if statement.arg_name and (owner := gin_tables.configurable(statement.selector)):
         parameters = usage.parameters(owner)
         open_ended = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
         if statement.arg_name not in parameters and not open_ended:
@@ -159,7 +159,7 @@ def _check_macros(
             raise ConfigError(f"{place}: the macro {name} refers to itself. Give it a value.")
         if name in last:
             _check_macros(last[name], last, (*within, name))
-        elif not any(f".{constant}".endswith(f".{name}") for constant in tables.constants()):
+        elif not any(f".{constant}".endswith(f".{name}") for constant in gin_tables.constants()):
             known = [*filter(statements.is_macro, last)]
             known += [constant.rpartition(".")[2] for constant in usage.constants()]
             raise ConfigError(f"{place}: there is no macro %{name}. {suggest(name, known)}")

@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple, TypeAlias
 from gin import config_parser
 from gin.config_parser import BindingStatement, ImportStatement, IncludeStatement, Location
 
-from dopamine_gm.config import tables
+from dopamine_gm.config import gin_tables
 from dopamine_gm.errors import ConfigError
 
 Statement: TypeAlias = BindingStatement | ImportStatement | IncludeStatement
@@ -132,7 +132,7 @@ def where(location: Location) -> str:
 
 
 def _of_file(name: str, asked_at: str, within: tuple[Path, ...]) -> Iterator[Statement]:
-    file = tables.open_file(name)
+    file = gin_tables.open_file(name)
     if file is None:
         raise ConfigError(
             f"{asked_at}: there is no gin file {name!r}. Give its path from the current "

@@ -2,13 +2,13 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gin
 from gin.config_parser import ImportStatement
 
-from dopamine_gm.config import statements, tables
+from dopamine_gm.config import gin_tables, statements
 from dopamine_gm.config.statements import Reference
 
 # Our runner reads these owners' bindings without calling them, so gin does not see the use.
@@ -19,27 +19,28 @@ _PASSED_ON = ("network", "seed", "tf_device")
 
 @dataclasses.dataclass
 class Usage:
-    """Names are 'Owner.argument', and values are plain data with macros expanded.
+    """Names are 'Owner.argument', and values are plain data with macros expanded."""
 
-    Attributes:
-        values: each setting in use.
-        defaults: what each argument of an owner in use is when it is not bound.
-        idle: the bindings and macros that had no effect.
-        builtin: the owners in use that are ours or Dopamine's, whose defaults never change.
-        config: a gin file with every binding, and every default in use.
-    """
+    values: dict[str, Any]  # of each setting in use
+    defaults: dict[str, Any]  # what each argument of an owner in use is when it is not bound
+    idle: set[str]  # the bindings and macros that had no effect
+    builtin: set[str]  # the owners in use that are ours or Dopamine's, whose defaults never change
+    config: str  # a gin file with every binding, and every default in use
 
-    values: dict[str, Any]
-    defaults: dict[str, Any]
-    idle: set[str]
-    builtin: set[str]
-    config: str
+    def under(self, bindings: Sequence[str]) -> "Usage":
+        """With other values for some macros or settings, which must choose no other parts."""
+        values = statements.expanded(
+            statements.values("\n".join([self.config, *bindings])), constants()
+        )
+        return dataclasses.replace(self, values={name: values[name] for name in self.values})
 
 
 def current() -> Usage:
     bound_text = gin.config_str()
     bound, called = statements.values(bound_text), statements.values(gin.operative_config_str())
-    plain = _defaults(tables.configurable("Runner")) if tables.configurable("Runner") else {}
+    plain = (
+        _defaults(gin_tables.configurable("Runner")) if gin_tables.configurable("Runner") else {}
+    )
     read = {f"Runner.{name}": v for name, v in plain.items() if isinstance(v, int | str)}
     owners = {*_READ, *(statements.owner(name) for name in called if not statements.is_macro(name))}
     anywhere = set(map(statements.short, called))
@@ -66,12 +67,8 @@ def current() -> Usage:
         {f"{by}.{name}": v for by, owner in built.items() for name, v in _defaults(owner).items()},
         idle,
         {by for by, owner in built.items() if is_builtin(owner)},
-        _as_text(bound_text, everything),
+        as_text(bound_text, everything),
     )
-
-
-def snapshot() -> str:
-    return current().config
 
 
 def arguments(configurable: Callable[..., Any]) -> dict[str, Any]:
@@ -88,7 +85,9 @@ def parameters(configurable: Any) -> Mapping[str, inspect.Parameter]:
 
 def constants() -> dict[str, Any]:
     """Ours. Those of the user's modules stay names, as a stored run does not give their values."""
-    return {name: v for name, v in tables.constants().items() if name.startswith("dopamine_gm.")}
+    return {
+        name: v for name, v in gin_tables.constants().items() if name.startswith("dopamine_gm.")
+    }
 
 
 def is_builtin(configurable: Any) -> bool:
@@ -103,7 +102,7 @@ def is_part(name: str) -> bool:
 
 
 def _owner_of(name: str) -> Any:
-    return tables.configurable(name.rpartition(".")[0])
+    return gin_tables.configurable(name.rpartition(".")[0])
 
 
 def _macros_in(value: Any, bound: Mapping[str, Any]) -> set[str]:
@@ -130,8 +129,10 @@ def _defaults(configurable: Any) -> dict[str, Any]:
     return defaults
 
 
-def _as_text(bound_text: str, everything: Mapping[str, Any]) -> str:
-    imports = [s.format() for s in statements.of_text(bound_text) if isinstance(s, ImportStatement)]
+def as_text(config: str, values: Mapping[str, Any]) -> str:
+    """Gin text with these values put in, and each owner's settings together."""
+    everything = statements.values(config) | dict(values)
+    imports = [s.format() for s in statements.of_text(config) if isinstance(s, ImportStatement)]
     lines = list(dict.fromkeys([*imports, "import dopamine_gm.plugin"]))
     previous_owner = None
     for name in sorted(everything, key=lambda name: (not statements.is_macro(name), name)):

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 
 import dopamine_gm.plugin  # noqa: F401 (registers the agents)
-from dopamine_gm.agents import devices
 from dopamine_gm.doctor import speeds, updates
 from dopamine_gm.machine import cpu, nvidia
+from dopamine_gm.networks import devices
 from dopamine_gm.output import text_table
 from dopamine_gm.runs import record
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from dopamine_gm.config import loading
+from dopamine_gm.config import gin_tables, loading
 from dopamine_gm.training import factory
 from dopamine_gm.training.runner import ResumableRunner
 from dopamine_gm.training.timing import phase_rates
@@ -32,12 +32,12 @@ def time_all(on_gpu: bool) -> Iterator[dict[str, Any]]:
 
 def measure(agent: str, width: int) -> dict[str, Any]:
     """Steps a second, and the hours of a run of 200 million frames."""
-    with loading.set_aside():
+    with gin_tables.set_aside():
         bindings = [*_BINDINGS, f"ResumableRunner.num_envs = {width}"]
         loading.parse([f"gin_configs/atari/{agent}.gin"], bindings)
         runner = ResumableRunner("never_written")
-        with contextlib.closing(runner.stage()) as stage:
-            rates = phase_rates(stage, _WARM_UP + 4 * width + 8, SECONDS)
+        with contextlib.closing(runner.iteration_factory()) as iterations:
+            rates = phase_rates(iterations, _WARM_UP + 4 * width + 8, SECONDS)
         method = factory.method_name(runner.agent)
     settings = runner.settings
     each = settings.training_steps / rates["train"] + settings.evaluation_steps / rates["eval"]

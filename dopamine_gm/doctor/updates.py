@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import kernels, losses, metrics
+from dopamine_gm import kernels, metrics
 from dopamine_gm.agents.distributional_dqn import DistributionalDQN
 from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
-from dopamine_gm.agents.heads import CategoricalHead
 from dopamine_gm.agents.mmdqn import MMDQNAgent
-from dopamine_gm.agents.torso import Torso
+from dopamine_gm.experience.steps import Steps
+from dopamine_gm.maths import losses
+from dopamine_gm.networks.heads import CategoricalHead
+from dopamine_gm.networks.torso import Torso
 
 # The largest relative errors that pass. TF32 keeps 10 bits of each factor, which can also change
 # a ReLU's side.
@@ -73,15 +75,15 @@ def check_all(on_gpu: bool) -> Iterator[dict[str, Any]]:
 def gradient_error(kind: type[DistributionalDQN], arguments: dict[str, Any]) -> float:
     """Relative, in the layer where it is worst."""
     sizes: Any = {"replay_capacity": _STORED, "min_replay_history": _STORED}
-    agent, rng = kind(_ACTIONS, defer_tracing=True, **sizes, **arguments), np.random.default_rng(0)
+    agent, rng = kind(_ACTIONS, **sizes, **arguments), np.random.default_rng(0)
     for _ in range(_STORED):
         frame = rng.integers(0, 256, agent.observation_shape)
         reward = rng.normal(size=agent.reward_shape)
-        agent.replay.add(frame, int(rng.integers(_ACTIONS)), reward, rng.random() < 0.2)
-    packed = agent.replay.sample(rng)
+        agent.experience.replay.add(frame, int(rng.integers(_ACTIONS)), reward, rng.random() < 0.2)
+    steps = agent.experience.replay.sample(rng)
     with tf.device("/CPU:0"):
-        expected = _plain_gradient(agent, packed)
-    agent.learner.update(packed)
+        expected = _plain_gradient(agent, steps)
+    agent.learner.update(agent.learner.pack(steps, rng))
     # After one step, Adam's first moment is a share of the gradient.
     moments, share = agent.learner.optimizer.variables, 1 - agent.optimizer.beta1
     errors = [
@@ -91,14 +93,14 @@ def gradient_error(kind: type[DistributionalDQN], arguments: dict[str, Any]) -> 
     return float(np.max(errors))
 
 
-def _plain_gradient(agent: DistributionalDQN, packed: np.ndarray) -> dict[str, np.ndarray]:
+def _plain_gradient(agent: DistributionalDQN, steps: Steps) -> dict[str, np.ndarray]:
     """The algorithm written straight out, with the metric itself and not its surrogate."""
-    stored, head = agent.learner.online.weights, agent.learner.objective.head
+    stored, head = agent.learner.online.weights, agent.predictor().head
     weights = {name: tf.constant(each.numpy(), tf.float64) for name, each in stored.items()}
     strides = [stride for _, _, stride in agent.torso.convolutions]
 
     def returns(states: np.ndarray) -> Any:
-        x, count = tf.constant(np.moveaxis(states, 1, -1) / 255), len(weights) // 2
+        x, count = tf.constant(states / 255), len(weights) // 2
         for index in range(count):
             kernel, bias = weights[f"kernel_{index}"], weights[f"bias_{index}"]
             if index < len(strides):
@@ -108,11 +110,12 @@ def _plain_gradient(agent: DistributionalDQN, packed: np.ndarray) -> dict[str, n
             x = tf.nn.relu(x) if index < count - 1 else x
         return head(tf.reshape(x, [len(states), _ACTIONS, -1]))
 
-    batch = agent.replay.layout.view(packed)
-    following = returns(batch.next_states)
-    best = following.select(tf.argmax(agent.action_ranking()(following), -1))
-    target = head.project(best.affine(batch.rewards.astype(float), batch.discounts.astype(float)))
+    following = returns(steps.states[1].frames)
+    best = following.select(tf.argmax(agent.predictor().measure(following), -1))
+    rewards, discounts = steps.rewards[:, 0].astype(float), agent.gamma * (1.0 - steps.ends)
+    target = head.project(best.affine(rewards, discounts))
     with tf.GradientTape() as tape:
         tape.watch(weights)
-        loss = tf.reduce_mean(agent.metric(returns(batch.states).select(batch.actions), target))
+        prediction = returns(steps.states[0].frames).select(steps.actions[:, 0])
+        loss = tf.reduce_mean(agent.metric(prediction, target))
     return {name: each.numpy() for name, each in tape.gradient(loss, weights).items()}

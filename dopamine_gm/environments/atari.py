@@ -1,5 +1,6 @@
 """Atari 2600 games, straight from the emulator."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -9,14 +10,15 @@ import gin
 import numpy as np
 from ale_py import roms
 
-from dopamine_gm import games
+from dopamine_gm.basics import games
 from dopamine_gm.environments.base import Environment, Step, find_rom
 from dopamine_gm.errors import ConfigError, check_flag, check_integer
 
 STICKY_PROBABILITY = 0.25
 
 
-@gin.configurable(module="dopamine_gm.plugin.environments.atari")
+@gin.configurable
+@dataclasses.dataclass(eq=False)
 class AtariEnvironment(Environment):
     """Gives the same frames as Dopamine's `AtariPreprocessing`.
 
@@ -38,46 +40,37 @@ class AtariEnvironment(Environment):
     evaluation_width = 16
     always_repeats = True
 
-    def __init__(
-        self,
-        game: str,
-        sticky_actions: bool = False,
-        max_noops: int = 0,
-        terminal_on_life_loss: bool = False,
-        frame_skip: int = 4,
-        screen_size: int = 84,
-        full_action_space: bool = False,
-        mode: int | None = None,
-        difficulty: int | None = None,
-        noops_in_frames: bool = False,
-    ) -> None:
-        check_flag("AtariEnvironment.noops_in_frames", noops_in_frames)
-        check_flag("sticky_actions", sticky_actions)
-        check_flag("AtariEnvironment.terminal_on_life_loss", terminal_on_life_loss)
-        check_integer("AtariEnvironment.max_noops", max_noops, 0)
-        check_integer("AtariEnvironment.frame_skip", frame_skip, 2)
-        check_integer("AtariEnvironment.screen_size", screen_size, 1, 4096)
-        check_flag("AtariEnvironment.full_action_space", full_action_space)
-        rom = find_rom(game, roms.get_all_rom_ids(), self.suite)
+    game: str
+    sticky_actions: bool = False
+    max_noops: int = 0
+    terminal_on_life_loss: bool = False
+    frame_skip: int = 4
+    screen_size: int = 84
+    full_action_space: bool = False
+    mode: int | None = None
+    difficulty: int | None = None
+    noops_in_frames: bool = False
+
+    def __post_init__(self) -> None:
+        check_flag("sticky_actions", self.sticky_actions)
+        for name in ("terminal_on_life_loss", "full_action_space", "noops_in_frames"):
+            check_flag(f"AtariEnvironment.{name}", getattr(self, name))
+        check_integer("AtariEnvironment.max_noops", noops := self.max_noops, 0)
+        check_integer("AtariEnvironment.frame_skip", self.frame_skip, 2)
+        check_integer("AtariEnvironment.screen_size", self.screen_size, 1, 4096)
+        rom = find_rom(self.game, roms.get_all_rom_ids(), self.suite)
         if type(self) is AtariEnvironment:
-            self.recipe = functools.partial(
-                AtariEnvironment,
-                *(game, sticky_actions, max_noops, terminal_on_life_loss, frame_skip, screen_size),
-                *(full_action_space, mode, difficulty, noops_in_frames),
-            )
-        self.game = games.title(rom)
-        self.observation_shape = (screen_size, screen_size)
-        self.frames_per_step = frame_skip
+            self.recipe = functools.partial(AtariEnvironment, **dataclasses.asdict(self))
+        self.game, self.frames_per_step = games.title(rom), self.frame_skip
+        self.observation_shape = (self.screen_size, self.screen_size)
         self.protocol = {
-            "sticky_actions": sticky_actions,
-            "max_noops": f"{max_noops} frames" if noops_in_frames and max_noops else max_noops,
-            "terminal_on_life_loss": terminal_on_life_loss,
+            "sticky_actions": self.sticky_actions,
+            "max_noops": f"{noops} frames" if self.noops_in_frames and noops else noops,
+            "terminal_on_life_loss": self.terminal_on_life_loss,
         }
-        self._variant = {"mode": mode, "difficulty": difficulty}
-        self.protocol |= {"full_action_space": True} if full_action_space else {}
+        self._variant = {"mode": self.mode, "difficulty": self.difficulty}
+        self.protocol |= {"full_action_space": True} if self.full_action_space else {}
         self.protocol |= {name: x for name, x in self._variant.items() if x is not None}
-        self._max_noops, self._noops_in_frames = max_noops, noops_in_frames
-        self._terminal_on_life_loss = terminal_on_life_loss
         self._rom = str(roms.get_rom_path(rom))
 
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -85,11 +78,10 @@ class AtariEnvironment(Environment):
         # The emulator would end the whole process on loading such a game.
         if self.ale.isSupportedROM(self._rom) is None:
             raise ConfigError(f"ale-py has no one-player {self.game}. Choose another game.")
-        self.ale.setFloat("repeat_action_probability", STICKY_PROBABILITY * sticky_actions)
+        self.ale.setFloat("repeat_action_probability", STICKY_PROBABILITY * self.sticky_actions)
         self.seed(0)
-        self._actions = (
-            self.ale.getLegalActionSet() if full_action_space else self.ale.getMinimalActionSet()
-        )
+        every, used = self.ale.getLegalActionSet(), self.ale.getMinimalActionSet()
+        self._actions = every if self.full_action_space else used
         self.action_names = [action.name for action in self._actions]
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._lives = 0
@@ -103,14 +95,12 @@ class AtariEnvironment(Environment):
 
     def reset(self) -> np.ndarray:
         self._restart()
-        least, frames = (0, 1) if self._noops_in_frames else (1, self.frames_per_step)
-        for _ in range(
-            self._rng.integers(least, self._max_noops + least) if self._max_noops else 0
-        ):
+        least, frames = (0, 1) if self.noops_in_frames else (1, self.frames_per_step)
+        for _ in range(self._rng.integers(least, self.max_noops + least) if self.max_noops else 0):
             self._emulate(ale_py.Action.NOOP, frames)
             if self.game_over:
                 self._restart()
-        if self._noops_in_frames:
+        if self.noops_in_frames:
             self._show_only_the_latest()
         return self._observe()
 
@@ -147,7 +137,7 @@ class AtariEnvironment(Environment):
         for frames_left in reversed(range(frames)):
             reward += self.ale.act(action)
             terminal = self.game_over = self.ale.game_over()
-            if self._terminal_on_life_loss:
+            if self.terminal_on_life_loss:
                 lives_before, self._lives = self._lives, self.ale.lives()
                 terminal |= self._lives < lives_before
             if frames_left < 2:

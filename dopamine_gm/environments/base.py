@@ -1,13 +1,15 @@
 """What the runner needs from an environment."""
 
 import abc
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from dopamine_gm import games
+from dopamine_gm.basics import games
+from dopamine_gm.environments.info import TaskInfo
 from dopamine_gm.errors import ConfigError, suggest
 
 Reward = float | np.ndarray
@@ -31,9 +33,8 @@ class Environment(abc.ABC):
     steps_per_second = 15  # of a video
     game_over = False
     can_draw = True
-    # On an episode's steps: the one that the task states, or else one of ours.
-    own_limit: int | None = None
-    imposed_limit: int | None = None
+    imposed_limit: int | None = None  # of ours, on the steps of an episode
+    checks_itself = False  # whether what `reset` and `step` give has been through `checks`
     # True for a game that is known to depend on its seed and the actions alone.
     always_repeats = False
     # The user's own code that makes the task, by which a run tells it from others of its name.
@@ -51,15 +52,13 @@ class Environment(abc.ABC):
     def action_space(self) -> gymnasium.spaces.Discrete:
         return gymnasium.spaces.Discrete(len(self.action_names))
 
-    @property
-    def task_actions(self) -> np.ndarray:
-        """The task's own form of each action, shape [actions, ...]."""
-        return np.arange(len(self.action_names))
-
-    @property
-    def spaces(self) -> dict[str, str]:
-        """The form of its observations and its actions, which trained weights must fit."""
-        return {"observations": str(self.observation_shape), "actions": str(self.action_space)}
+    @functools.cached_property
+    def task_info(self) -> TaskInfo:
+        """All that an agent or a policy may know of it."""
+        return TaskInfo(
+            *(self.game, tuple(self.observation_shape), self.observation_dtype, self.reward_shape),
+            *(self.action_names, *self._own_spaces(), self.evaluation_width),
+        )
 
     @property
     def simulator(self) -> object:
@@ -69,10 +68,6 @@ class Environment(abc.ABC):
     def action_of(self, index: int) -> Any:
         """What `step` takes for the agent's action of that number."""
         return index
-
-    def encode(self, observation: Any) -> Any:
-        """One of the task's own observations as the agent takes it, unless it is that already."""
-        return observation
 
     @abc.abstractmethod
     def seed(self, seed: int) -> None:
@@ -99,6 +94,10 @@ class Environment(abc.ABC):
     @abc.abstractmethod
     def render(self) -> np.ndarray:
         """An RGB picture, [height, width, 3] of uint8."""
+
+    def _own_spaces(self) -> tuple[gymnasium.Space, gymnasium.Space]:
+        """Those of its observations and its actions, before any flattening or numbering."""
+        return gymnasium.spaces.Box(0, 1, self.observation_shape), self.action_space
 
 
 def find_rom(game: object, roms: Iterable[str], suite: str) -> str:

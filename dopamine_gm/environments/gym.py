@@ -1,5 +1,6 @@
 """Any gymnasium or MO-Gymnasium task with discrete actions."""
 
+import dataclasses
 import functools
 import inspect
 import math
@@ -9,12 +10,11 @@ from typing import Any
 import gin
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 
-from dopamine_gm import seeding
+from dopamine_gm.basics import seeding
 from dopamine_gm.environments import actions, checks, making
 from dopamine_gm.environments.base import Environment, Step
-from dopamine_gm.environments.spaces import Flattener, check_gymnasiums, keys_of, outline
+from dopamine_gm.environments.spaces import check_gymnasiums, flattener_for, keys_of
 from dopamine_gm.errors import ConfigError, TaskError, check_flag, check_integer
 from dopamine_gm.runs import user_modules
 
@@ -30,7 +30,8 @@ _ACTION_NAMES = {
 }
 
 
-@gin.configurable(module="dopamine_gm.plugin.environments.gym")
+@gin.configurable
+@dataclasses.dataclass(eq=False)
 class GymnasiumEnvironment(Environment):
     """A task by name. Observations that are not one array become one, of their numeric entries.
 
@@ -50,25 +51,20 @@ class GymnasiumEnvironment(Environment):
     """
 
     suite = "gymnasium"
-    takes_indices = False
+    takes_indices = _is_open = False
 
-    def __init__(
-        self,
-        game: str,
-        sticky_actions: bool = False,
-        options: dict[str, Any] | None = None,
-        wrappers: Sequence[Any] = (),
-        default_time_limit: int | None = None,
-        own_actions: object = ...,
-    ) -> None:
-        check_flag("sticky_actions", sticky_actions)
-        if default_time_limit is not None:
-            check_integer("GymnasiumEnvironment.default_time_limit", default_time_limit)
-        self.game = game
-        self._sticky_actions, self._options = sticky_actions, options or {}
-        self._wrappers, self._default_limit = wrappers, default_time_limit
-        self._found, self._generators = making.find(game), seeding.global_state()
-        self._is_open = False
+    game: str
+    sticky_actions: bool = False
+    options: dict[str, Any] | None = None
+    wrappers: Sequence[Any] = ()
+    default_time_limit: int | None = None
+    own_actions: object = ...
+
+    def __post_init__(self) -> None:
+        check_flag("sticky_actions", self.sticky_actions)
+        if self.default_time_limit is not None:
+            check_integer("GymnasiumEnvironment.default_time_limit", self.default_time_limit)
+        self._found, self._generators = making.find(self.game), seeding.global_state()
         self._open()
         try:
             self._describe()
@@ -78,7 +74,7 @@ class GymnasiumEnvironment(Environment):
         self.seed(0)
 
     def _describe(self) -> None:
-        env, game, sticky_actions = self.env, self.game, self._sticky_actions
+        env, game, sticky_actions = self.env, self.game, self.sticky_actions
         for name in ("observation_space", "action_space"):
             check_gymnasiums(getattr(env, name), name, game)
         self.protocol = {"sticky_actions": sticky_actions}
@@ -95,12 +91,13 @@ class GymnasiumEnvironment(Environment):
         )
 
         space = env.observation_space
-        is_array = space.shape is not None and not isinstance(space, spaces.Discrete)
-        self.flattener = None if is_array else Flattener(space, game)
+        self.flattener = flattener_for(space, game)
         self.observation_shape = (
             (self.flattener.size,) if self.flattener else tuple(space.shape or ())
         )
-        self.observation_dtype = np.uint8 if is_array and space.dtype == np.uint8 else np.float32
+        self.observation_dtype = (
+            np.uint8 if not self.flattener and space.dtype == np.uint8 else np.float32
+        )
         if self.flattener and (left_out := self.flattener.left_out):
             listed = ", ".join(entry.name for entry in left_out)
             self.notes = [f"The agent does not see {listed}, which is not made of numbers."]
@@ -111,16 +108,10 @@ class GymnasiumEnvironment(Environment):
         self.unsaved_wrapper = next((type(wrapper).__name__ for wrapper in updating), None)
 
     @property
-    def task_actions(self) -> np.ndarray:
-        return self._actions
-
-    @property
-    def spaces(self) -> dict[str, str]:
-        env = self.env
-        return {
-            "observations": outline(env.observation_space),
-            "actions": outline(env.action_space),
-        }
+    def checks_itself(self) -> bool:  # type: ignore[override]
+        """A subclass may change what the task gave."""
+        kind = type(self)
+        return (kind.step, kind.reset) == (GymnasiumEnvironment.step, GymnasiumEnvironment.reset)
 
     @property
     def simulator(self) -> object:
@@ -140,14 +131,7 @@ class GymnasiumEnvironment(Environment):
         return functools.partial(entry, spec.max_episode_steps, **spec.kwargs) if is_own else None
 
     def action_of(self, index: int) -> Any:
-        if self._actions.ndim == 1:
-            return int(self._actions[index])
-        return actions.as_action(self.env.action_space, self._actions[index])
-
-    def encode(self, observation: Any) -> Any:
-        if not self.flattener or _is_array(observation, self.flattener.size):
-            return observation
-        return self.flattener(observation)
+        return self.task_info.action_of(index)
 
     def seed(self, seed: int) -> None:
         self._seed: int | None = seed
@@ -163,12 +147,8 @@ class GymnasiumEnvironment(Environment):
             action = self.action_of(action)
         observation, reward, terminal, truncated, info = self.env.step(action)
         self.game_over = bool(terminal or truncated)
-        return (
-            self._checked(observation, terminal),
-            checks.reward(self, reward),
-            bool(terminal),
-            info,
-        )
+        seen = self._checked(observation, terminal)
+        return seen, checks.reward(self, reward), bool(terminal), info
 
     def check_trainable(self) -> None:
         if self.unsaved_wrapper:
@@ -219,6 +199,9 @@ class GymnasiumEnvironment(Environment):
             raise ConfigError(f"{self.game} cannot draw itself: it gives no 'rgb_array' picture.")
         return np.asarray(picture, np.uint8)
 
+    def _own_spaces(self) -> tuple[gymnasium.Space, gymnasium.Space]:
+        return self.env.observation_space, self.env.action_space
+
     def _checked(self, observation: Any, last: bool = False) -> np.ndarray:
         if self.flattener and self.flattener.left_out and not last:
             self.flattener.watch(observation)
@@ -238,7 +221,7 @@ class GymnasiumEnvironment(Environment):
             return tuple(env.get_wrapper_attr("reward_space").shape)
         # A wrapper that weighs the objectives leaves the task's reward_space as it was.
         env.reset(seed=0)
-        shape = np.shape(env.step(self.action_of(0))[1])
+        shape = np.shape(env.step(actions.as_action(env.action_space, self._actions[0]))[1])
         return shape if math.prod(shape) > 1 else ()
 
     def _open(self, **more: Any) -> None:
@@ -248,18 +231,19 @@ class GymnasiumEnvironment(Environment):
 
     def _make(self, **more: Any) -> gymnasium.Env:
         # Below the wrappers that `make` adds, which would fail first, and less clearly.
-        holder = env = gymnasium.Wrapper(making.make(self.game, self._found, self._options | more))
+        holder = env = gymnasium.Wrapper(
+            making.make(self.game, self._found, (self.options or {}) | more)
+        )
         while isinstance(holder.env, _ADDED_BY_MAKE):
             holder = holder.env
         if not _takes(holder.env.reset, "seed"):
             raise ConfigError(f"The game {self.game} has a reset() that takes no seed. {_OLD_GYM}")
         holder.env = _CurrentInterface(holder.env)
-        env = making.wrap(env, self._wrappers)
-        self.own_limit = _stated_limit(env)
-        if self._default_limit and not self.own_limit:
-            self.imposed_limit = self._default_limit
-            env = gymnasium.wrappers.TimeLimit(env, self._default_limit)
-        if self._sticky_actions:
+        env = making.wrap(env, self.wrappers)
+        if self.default_time_limit and not _stated_limit(env):
+            self.imposed_limit = self.default_time_limit
+            env = gymnasium.wrappers.TimeLimit(env, self.default_time_limit)
+        if self.sticky_actions:
             env = gymnasium.wrappers.StickyAction(env, STICKY_PROBABILITY)
         return env
 
@@ -292,16 +276,6 @@ def _stated_limit(env: gymnasium.Env) -> int | None:
     if ale := getattr(task, "ale", None):
         return math.ceil(ale.getInt("max_num_frames_per_episode") / _frames_per_step(env)) or None
     return task.max_steps if type(task).__module__.startswith("minigrid.") else None
-
-
-def _is_array(given: Any, size: int) -> bool:
-    """Whether it is a flattened observation already. A tuple is the task's own."""
-    if isinstance(given, tuple):
-        return False
-    try:
-        return np.shape(given) in ((size,), (size, 1))
-    except ValueError:
-        return False
 
 
 def _takes(function: Callable, argument: str) -> bool:

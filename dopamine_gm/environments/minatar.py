@@ -3,7 +3,7 @@
 import gin
 import numpy as np
 
-from dopamine_gm import games
+from dopamine_gm.basics import games
 from dopamine_gm.environments.base import Environment, Step, find_rom
 from dopamine_gm.errors import check_flag
 
@@ -12,7 +12,7 @@ STICKY_PROBABILITY = 0.1
 _ACTION_NAMES = ("NOOP", "LEFT", "UP", "RIGHT", "DOWN", "FIRE")
 
 
-@gin.configurable(module="dopamine_gm.plugin.environments.minatar")
+@gin.configurable
 class MinAtarEnvironment(Environment):
     """A game with its minimal action set. Sticky actions repeat with MinAtar's usual 0.1."""
 

@@ -20,6 +20,7 @@ class Pool:
     def __init__(self, environments: Sequence[Environment]) -> None:
         self._environments = environments
         self.example, self.width = environments[0], len(environments)
+        self._is_checked = self.example.checks_itself
 
     def seed(self, seeds: Mapping[int, int]) -> Iterator[None]:
         for lane, seed in seeds.items():
@@ -29,15 +30,18 @@ class Pool:
     def reset(self, lanes: Mapping[int, None]) -> Iterator[np.ndarray]:
         for lane in lanes:
             environment = self._environments[lane]
-            yield checks.observation(environment, environment.reset())
+            seen = environment.reset()
+            yield seen if self._is_checked else checks.observation(environment, seen)
 
     def step(self, actions: Mapping[int, int]) -> Iterator[Result]:
         for lane, action in actions.items():
             environment = self._environments[lane]
             observation, reward, terminal, _ = environment.step(environment.action_of(action))
             is_over = environment.game_over
-            observation = checks.observation(environment, observation, terminal and is_over)
-            yield observation, checks.reward(environment, reward), terminal, is_over
+            if not self._is_checked:
+                observation = checks.observation(environment, observation, terminal and is_over)
+                reward = checks.reward(environment, reward)
+            yield observation, reward, terminal, is_over
 
     def close(self) -> None:
         """Closes the copies that were made for it. The first is its caller's."""

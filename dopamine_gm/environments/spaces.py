@@ -68,6 +68,12 @@ class Flattener:
                     self.varying.append(entry)
 
 
+def flattener_for(space: spaces.Space, game: str) -> Flattener | None:
+    """None if the task's observations are arrays already."""
+    is_array = space.shape is not None and not isinstance(space, spaces.Discrete)
+    return None if is_array else Flattener(space, game)
+
+
 def entries(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Entry]:
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         yield Entry(path, space)

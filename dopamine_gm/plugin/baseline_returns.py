@@ -1,6 +1,6 @@
-"""How each bundled agent's network gives a return distribution."""
+"""How each bundled agent's network is called, and how its outputs make a distribution."""
 
-import abc
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,71 +10,92 @@ import tensorflow as tf
 from dopamine_gm.distributions import Categorical, Distribution, Particles
 
 
-class Reading(abc.ABC):
-    """JAX runs the network, and TensorFlow makes a distribution of its outputs."""
+class Reading:
+    """This one is QR-DQN's, whose quantiles come as particles."""
 
-    def __init__(self, agent: Any) -> None:
-        self._agent = agent
-        self._apply = agent.network_def.apply
+    sizes: tuple[str, ...] = ("num_atoms",)  # the agent's arguments that its network takes too
 
-    @abc.abstractmethod
-    def outputs(self, parameters: Any, state: jax.Array, rng: jax.Array) -> jax.Array:
-        """For one state, shape [actions, head size]."""
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
 
-    @abc.abstractmethod
+    @property
     def facts(self) -> dict[str, Any]:
         """The fields of `AgentInfo` that depend on the kind of agent."""
+        return {"head_size": self._settings["num_atoms"]}
+
+    def arguments(self, rng: jax.Array) -> tuple[Any, ...]:
+        """What its network takes after a state."""
+        return ()
+
+    def outputs(self, result: Any) -> jax.Array:
+        """From what its network gives for one state, to shape [actions, head size]."""
+        return result.logits
 
     def distribution(self, outputs: Any) -> Distribution:
         return Particles(outputs)
 
+    def compiled(self, network: Any, preprocess: Callable) -> Callable:
+        """From weights, a batch of states and a key, to outputs [B, actions, head size]."""
 
-class Quantiles(Reading):
-    def outputs(self, parameters: Any, state: jax.Array, rng: jax.Array) -> jax.Array:
-        return self._apply(parameters, state).logits
+        def of_one(weights: Any, state: jax.Array, rng: jax.Array) -> jax.Array:
+            return self.outputs(network.apply(weights, preprocess(state), *self.arguments(rng)))
 
-    def facts(self) -> dict[str, Any]:
-        return {"head_size": self._agent._num_atoms}
+        return jax.jit(jax.vmap(of_one, (None, 0, None)))
 
 
 class ImplicitQuantiles(Reading):
-    def outputs(self, parameters: Any, state: jax.Array, rng: jax.Array) -> jax.Array:
-        count = self._agent.num_quantile_samples
-        return self._apply(parameters, state, count, rng).quantile_values.T
+    sizes = ("quantile_embedding_dim",)
 
+    @property
     def facts(self) -> dict[str, Any]:
-        return {"head_size": self._agent.num_quantile_samples, "samples_returns": True}
+        return {"head_size": self._settings["num_quantile_samples"], "samples_returns": True}
+
+    def arguments(self, rng: jax.Array) -> tuple[Any, ...]:
+        return self._settings["num_quantile_samples"], rng
+
+    def outputs(self, result: Any) -> jax.Array:
+        return result.quantile_values.T
 
 
 class Atoms(Reading):
-    def __init__(self, agent: Any) -> None:
-        super().__init__(agent)
-        self._support = float(agent._support[0]), float(agent._support[-1])
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Dopamine alone would take a `vmin` of 0 for None, and so for -vmax."""
+        low, high = self._settings["vmin"], float(self._settings["vmax"])
+        return -high if low is None else float(low), high
 
-    def outputs(self, parameters: Any, state: jax.Array, rng: jax.Array) -> jax.Array:
-        return self._apply(parameters, state, self._agent._support).probabilities
+    @property
+    def support(self) -> jax.Array:
+        return jnp.linspace(*self.ends, self._settings["num_atoms"])
 
-    def distribution(self, outputs: Any) -> Distribution:
-        return Categorical.on_grid(tf.convert_to_tensor(outputs), *self._support)
-
+    @property
     def facts(self) -> dict[str, Any]:
-        return {
-            "head_size": self._agent._num_atoms,
-            "title": "C51" if self._agent._replay_scheme == "uniform" else None,
-            "support": self._support,
+        return super().facts | {
+            "title": "C51" if self._settings["replay_scheme"] == "uniform" else None,
+            "support": self.ends,
             "support_settings": "JaxRainbowAgent.vmin and vmax",
         }
 
+    def arguments(self, rng: jax.Array) -> tuple[Any, ...]:
+        return (self.support,)
+
+    def outputs(self, result: Any) -> jax.Array:
+        return result.probabilities
+
+    def distribution(self, outputs: Any) -> Distribution:
+        return Categorical.on_grid(tf.convert_to_tensor(outputs), *self.ends)
+
 
 class Means(Reading):
-    def outputs(self, parameters: Any, state: jax.Array, rng: jax.Array) -> jax.Array:
-        return jnp.expand_dims(self._apply(parameters, state).q_values, -1)
+    sizes = ()
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        caveat = "DQN learns only the mean of a return, so each distribution is one point."
+        return {"head_size": 1, "caveat": caveat}
+
+    def outputs(self, result: Any) -> jax.Array:
+        return jnp.expand_dims(result.q_values, -1)
 
     def distribution(self, outputs: Any) -> Distribution:
         return Categorical(tf.ones_like(outputs), outputs)
-
-    def facts(self) -> dict[str, Any]:
-        return {
-            "head_size": 1,
-            "caveat": "DQN learns only the mean of a return, so each distribution is one point.",
-        }

@@ -9,11 +9,11 @@ from typing import Any
 import gin
 from dopamine.jax.agents.dqn.dqn_agent import create_optimizer
 
-from dopamine_gm.agents import schedule
 from dopamine_gm.agents.registry import Task
-from dopamine_gm.agents.torso import Torso
 from dopamine_gm.config import usage
 from dopamine_gm.errors import ConfigError, check_choice, check_integer, check_number
+from dopamine_gm.learning import schedule
+from dopamine_gm.networks.torso import Torso
 
 _SIZES = {
     *("num_atoms", "quantile_embedding_dim"),

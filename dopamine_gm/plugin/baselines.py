@@ -3,12 +3,11 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Sequence
 from typing import Any
 
-import gin
 import jax
-import jax.numpy as jnp
 import numpy as np
 import tensorflow as tf
 from dopamine.jax.agents.dqn.dqn_agent import JaxDQNAgent
@@ -18,128 +17,91 @@ from dopamine.jax.agents.rainbow.rainbow_agent import JaxRainbowAgent
 from dopamine.replay_memory.circular_replay_buffer import OutOfGraphReplayBuffer
 from dopamine.replay_memory.prioritized_replay_buffer import OutOfGraphPrioritizedReplayBuffer
 
-from dopamine_gm import risk
-from dopamine_gm.agents import compiled, devices, schedule
-from dopamine_gm.agents.interface import Agent, AgentInfo, Outcomes, Predictor, ranked
-from dopamine_gm.agents.registry import Request, Task, register_agent
-from dopamine_gm.agents.state import WEIGHTS, Arrays, Reader
-from dopamine_gm.agents.torso import Torso
-from dopamine_gm.agents.units import Scaling, Units
+from dopamine_gm.acting.predictor import InTensorFlow
+from dopamine_gm.acting.state import Outcomes
+from dopamine_gm.acting.units import Scaling, Units
+from dopamine_gm.agents.interface import Agent, AgentInfo
+from dopamine_gm.agents.registry import Request, register_agent
+from dopamine_gm.basics.arrays import WEIGHTS, Arrays, Reader
+from dopamine_gm.config import gin_tables, usage
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.learning import schedule
 from dopamine_gm.machine import memory
-from dopamine_gm.plugin import baseline_networks, baseline_returns, baseline_settings, time_outs
+from dopamine_gm.networks import devices
+from dopamine_gm.networks.torso import Torso
+from dopamine_gm.plugin import baseline_networks as networks
+from dopamine_gm.plugin import baseline_returns as readings
+from dopamine_gm.plugin import baseline_settings, time_outs
 
-# For each name: Dopamine's agent, the replay that it builds, and its network on our torso.
-BUNDLED = {
-    "jax_dqn": (JaxDQNAgent, OutOfGraphReplayBuffer, baseline_networks.DQNNetwork),
-    "jax_rainbow": (
-        JaxRainbowAgent,
-        OutOfGraphPrioritizedReplayBuffer,
-        baseline_networks.CategoricalNetwork,
-    ),
-    "jax_quantile": (
-        JaxQuantileAgent,
-        OutOfGraphPrioritizedReplayBuffer,
-        baseline_networks.QuantileNetwork,
-    ),
+_UNIFORM, _PRIORITIZED = OutOfGraphReplayBuffer, OutOfGraphPrioritizedReplayBuffer
+# For each name: Dopamine's agent, the replay that it builds, its network on our torso, and how
+# that network's outputs are read.
+BUNDLED: dict[str, tuple[Any, Any, Any, type[readings.Reading]]] = {
+    "jax_dqn": (JaxDQNAgent, _UNIFORM, networks.DQNNetwork, readings.Means),
+    "jax_rainbow": (JaxRainbowAgent, _PRIORITIZED, networks.CategoricalNetwork, readings.Atoms),
+    "jax_quantile": (JaxQuantileAgent, _PRIORITIZED, networks.QuantileNetwork, readings.Reading),
     "jax_implicit_quantile": (
-        JaxImplicitQuantileAgent,
-        OutOfGraphReplayBuffer,
-        baseline_networks.ImplicitQuantileNetwork,
+        *(JaxImplicitQuantileAgent, _UNIFORM),
+        *(networks.ImplicitQuantileNetwork, readings.ImplicitQuantiles),
     ),
-}
-_READINGS: dict[str, Callable[[Any], baseline_returns.Reading]] = {
-    "jax_dqn": baseline_returns.Means,
-    "jax_rainbow": baseline_returns.Atoms,
-    "jax_quantile": baseline_returns.Quantiles,
-    "jax_implicit_quantile": baseline_returns.ImplicitQuantiles,
 }
 _TREES = {WEIGHTS: "online_params", "target/": "target_network_params", "adam/": "optimizer_state"}
 
 
 class Baseline(Agent):
-    """Gives a bundled agent our interface. Its other attributes show through."""
+    """Gives a bundled agent our interface.
 
-    def __init__(
-        self,
-        name: str,
-        environment: Task,
-        seed: int,
-        check_memory: bool,
-        on_cpu: bool = False,
-        for_acting: bool = False,
-    ) -> None:
-        agent_class, replay_class, network = BUNDLED[name]
-        settings = baseline_settings.checked(agent_class, replay_class, environment)
-        shape = environment.observation_shape
-        frame = math.prod(shape) * np.dtype(environment.observation_dtype).itemsize
-        self.replay_bytes = settings["replay_capacity"] * frame
-        if check_memory:
-            memory.check_replay(settings["replay_capacity"], self.replay_bytes)
+    Attributes:
+        agent: Dopamine's. One that is only for acting has a holder of its weights in that place.
+    """
 
-        if for_acting:
-            least = settings["stack_size"] + settings["update_horizon"] + 1
-            with gin.unlock_config():
-                gin.bind_parameter(f"{replay_class.__name__}.replay_capacity", least)
+    def __init__(self, name: str, request: Request) -> None:
+        if request.num_envs != 1:
+            raise ConfigError(
+                f"Dopamine's own agents learn from one environment, not {request.num_envs}. Leave "
+                "ResumableRunner.num_envs at 1; ResumableRunner.num_eval_envs speeds up evaluation."
+            )
+        agent_class, replay_class, network, reading = BUNDLED[name]
+        task, self._for_acting = request.task, request.for_acting
+        self._settings = settings = baseline_settings.checked(agent_class, replay_class, task)
+        frame = math.prod(task.observation_shape) * np.dtype(task.observation_dtype).itemsize
+        self._replay_bytes = settings["replay_capacity"] * frame
+        if request.check_memory:
+            memory.check_replay(settings["replay_capacity"], self._replay_bytes)
 
         devices.share_gpu_with_jax()
-        self._device = jax.devices("cpu" if on_cpu else None)[0]
-        self._torso = Torso()
-        network = baseline_settings.network(
-            agent_class, network, self._torso, settings, environment
-        )
-        with jax.default_device(self._device):
-            self.agent = agent_class(
-                num_actions=settings["num_actions"],
-                observation_shape=shape,
-                observation_dtype=environment.observation_dtype,
-                network=network,
-                seed=seed if settings["seed"] is None else settings["seed"],
-            )
-            if settings.get("vmin") == 0:
-                # Dopamine takes 0 for None, and so for -vmax.
-                self.agent._support = jnp.linspace(0, settings["vmax"], settings["num_atoms"])
-        # JAX runs a function where its committed arguments lie.
-        for tree in _TREES.values():
-            setattr(self.agent, tree, jax.device_put(getattr(self.agent, tree), self._device))
-        time_outs.install(self.agent)
-        self._reading = _READINGS[name](self.agent)
-        self._outputs = jax.jit(jax.vmap(self._reading.outputs, (None, 0, None)))
-        self._reward = 0.0
+        self._device = jax.devices("cpu" if request.on_cpu else None)[0]
+        self._torso, self._reading, self._reward = Torso(), reading(settings), 0.0
         with tf.device("/CPU:0"):
-            self.scaling = Scaling(Units(), shape)
-        if self.scaling.is_active:
-            self._learn_in_other_units()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self)["agent"], name)
-
-    @property
-    def head_size(self) -> int:
-        """The network's outputs for each action."""
-        return self.info.head_size
-
-    @property
-    def device(self) -> str:
-        return devices.describe_jax(self._device)
+            self.scaling = Scaling(Units(), task.observation_shape)
+        network = baseline_settings.network(agent_class, network, self._torso, settings, task)
+        with jax.default_device(self._device):
+            create = self._create_holder if self._for_acting else self._create_agent
+            self.agent = create(agent_class, network, request)
+        self._outputs = self._reading.compiled(self.agent.network_def, self.agent.preprocess_fn)
+        if not self._for_acting:
+            time_outs.install(self.agent)
+            if self.scaling.is_active:
+                self._learn_in_other_units()
 
     @property
     def info(self) -> AgentInfo:
-        facts = self._reading.facts()
+        facts, settings = self._reading.facts, self._settings
         return AgentInfo(
             support=self.scaling.support(facts.pop("support", None)),
             return_scale=self.scaling.scale,
-            gamma=self.agent.gamma,
-            stack_size=self.agent.stack_size,
-            epsilon_eval=self.agent.epsilon_eval,
-            warm_up=self.agent.min_replay_history,
-            replay_bytes=self.replay_bytes,
+            gamma=settings["gamma"],
+            stack_size=settings["stack_size"],
+            epsilon_eval=settings["epsilon_eval"],
+            warm_up=(warm_up := settings["min_replay_history"]),
+            has_learned=self._for_acting or bool(self.agent._replay.add_count > warm_up),
+            replay_bytes=self._replay_bytes,
             parts=self._torso.option_names(),
-            device=self.device,
+            device=(device := devices.describe_jax(self._device)),
             library="JAX",
             tf32=devices.allows_tf32(
-                self.device, jax.config.jax_default_matmul_precision not in ("float32", "highest")
+                device, jax.config.jax_default_matmul_precision not in ("float32", "highest")
             ),
             **facts,
         )
@@ -148,48 +110,36 @@ class Baseline(Agent):
         """Its replay draws from the global generators, which the runner seeds for each phase."""
         self.agent._rng = jax.device_put(jax.random.PRNGKey(seed), self._device)
 
-    @property
-    def has_learned(self) -> bool:
-        return bool(self.agent._replay.add_count > self.agent.min_replay_history)
-
     def returns(self, states: Any) -> Distribution:
-        """Quantiles come as particles. IQN draws new levels, as it does to act."""
-        return self._distribution(self._fresh_outputs(states))
+        """IQN draws new levels at each call, as it does to act."""
+        self.agent._rng, rng = jax.random.split(self.agent._rng)
+        inputs = self.scaling.states(np.asarray(states))
+        outputs = np.asarray(self._outputs(self.agent.online_params, inputs, rng))
+        return self.scaling.up(self._reading.distribution(outputs))
 
-    def as_tensorflow(self) -> tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]:
-        """`returns` as a TensorFlow function, and its weights. IQN's levels are drawn once."""
+    def as_tensorflow(self) -> InTensorFlow:
+        """IQN's levels are drawn once."""
         from jax.experimental import jax2tf
 
-        leaves, structure = jax.tree.flatten(self.agent.online_params)
-        weights = [tf.Variable(leaf) for leaf in leaves]
+        weights, key = jax.tree.map(tf.Variable, self.agent.online_params), jax.random.PRNGKey(0)
         converted = jax2tf.convert(
-            lambda leaves, states: self._outputs(
-                jax.tree.unflatten(structure, leaves), states, jax.random.PRNGKey(0)
-            ),
+            lambda weights, states: self._outputs(weights, states, key),
             polymorphic_shapes=[None, "batch, ..."],
             native_serialization_platforms=["cpu", "cuda"],
             with_gradient=False,
         )
 
         def returns(states: tf.Tensor) -> Distribution:
-            return self._distribution(converted(weights, self.scaling.states(states)))
+            outputs = converted(weights, self.scaling.states(states))
+            return self.scaling.up(self._reading.distribution(outputs))
 
-        return returns, [*weights, *self.scaling.variables.values()]
-
-    def predictor(self, measure: risk.RiskMeasure | None = None) -> Predictor:
-        # TensorFlow only ranks what JAX has computed, and may not see JAX's GPU.
-        assess = ranked(self._distribution, self.action_ranking(measure))
-        rank = compiled.predictor(assess, "/CPU:0")
-        return lambda states: rank(self._fresh_outputs(states))
+        return returns, [*jax.tree.leaves(weights), *self.scaling.variables.values()]
 
     def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
-        _require_one_environment(len(observations))
         self.agent.eval_mode = self.eval_mode
         self.agent.summary_writer = self.summary_writer
-        if starts[0]:
-            action = self.agent.begin_episode(observations[0])
-        else:
-            action = self.agent.step(self._reward, observations[0])
+        (seen,), (is_first,) = observations, starts
+        action = self.agent.begin_episode(seen) if is_first else self.agent.step(self._reward, seen)
         if not self.eval_mode:
             self._watch_for_divergence()
         return np.array([int(action)])
@@ -206,12 +156,6 @@ class Baseline(Agent):
 
     def learn(self) -> None:
         """Dopamine's agents store and learn within the call that acts."""
-
-    def check_finite(self) -> None:
-        """The bundled agents keep their loss to themselves, but a bad one spoils the biases."""
-        vectors = (leaf for leaf in jax.tree.leaves(self.agent.online_params) if leaf.ndim == 1)
-        if not all(np.isfinite(vector).all() for vector in vectors):
-            raise schedule.diverged(self.agent.training_steps - 1, "by")
 
     def state_in_phase(self) -> Arrays:
         agent = self.agent
@@ -232,13 +176,12 @@ class Baseline(Agent):
         agent._replay._next_experience_is_episode_start = bool(read("phase/at_start"))
 
     def state(self) -> Arrays:
-        self.check_finite()
+        trees = [WEIGHTS] if self._for_acting else _TREES
+        arrays = {name: np.asarray(x) for tree in trees for name, x in self._leaves(tree).items()}
+        if self._for_acting:
+            return arrays | self.scaling.state()
+        self._check_finite()
         replay = self.agent._replay
-        arrays = {
-            name: np.asarray(leaf)
-            for prefix in _TREES
-            for name, leaf in self._leaves(prefix).items()
-        }
         counters = {
             "training_steps": np.array(self.agent.training_steps),
             "replay/add_count": np.array(replay.add_count),
@@ -259,6 +202,7 @@ class Baseline(Agent):
             setattr(self.agent, _TREES[prefix], jax.tree.unflatten(structure, leaves))
         self.scaling.restore(read, weights_only)
         if weights_only:
+            self.agent.target_network_params = self.agent.online_params
             return
         replay = self.agent._replay
         self.agent.training_steps = int(read("training_steps"))
@@ -270,9 +214,35 @@ class Baseline(Agent):
         for name, array in self._replay_storage().items():
             read(name, out=array)
 
-    def start_from(self, read: Reader) -> None:
-        super().start_from(read)
-        self.agent._sync_weights()
+    def _create_agent(self, agent_class: type, network: Any, request: Request) -> Any:
+        agent = agent_class(
+            num_actions=request.num_actions,
+            observation_shape=request.task.observation_shape,
+            observation_dtype=request.task.observation_dtype,
+            network=network,
+            seed=request.seed if self._settings["seed"] is None else self._settings["seed"],
+        )
+        if self._settings.get("vmin") == 0:
+            agent._support = self._reading.support  # type: ignore[attr-defined]
+        # JAX runs a function where its committed arguments lie.
+        for tree in _TREES.values():
+            setattr(agent, tree, jax.device_put(getattr(agent, tree), self._device))
+        return agent
+
+    def _create_holder(self, agent_class: type, network: Any, request: Request) -> Any:
+        """It has the network as Dopamine's agent would make it, and only its weights' shapes."""
+        gin_tables.count_as_called(agent_class)
+        settings, key = usage.arguments(JaxDQNAgent) | self._settings, jax.random.PRNGKey(0)
+        sizes = {name: settings[name] for name in ("num_actions", *self._reading.sizes)}
+        preprocess = settings["preprocess_fn"] or (lambda state: state)
+        made = network(
+            **sizes, **{"inputs_preprocessed": True} if settings["preprocess_fn"] else {}
+        )
+        state = preprocess(np.zeros((*request.task.observation_shape, settings["stack_size"])))
+        shapes = jax.eval_shape(lambda: made.init(key, state, *self._reading.arguments(key)))
+        return types.SimpleNamespace(
+            network_def=made, preprocess_fn=preprocess, online_params=shapes, _rng=key
+        )
 
     def _learn_in_other_units(self) -> None:
         """Its replay keeps the task's own, and each state and reward is rescaled on its way out."""
@@ -286,9 +256,6 @@ class Baseline(Agent):
 
         agent.preprocess_fn = lambda states: preprocess(scaling.states(states))
         agent._sample_from_replay_buffer = sample_rescaled
-
-    def _distribution(self, outputs: Any) -> Distribution:
-        return self.scaling.up(self._reading.distribution(outputs))
 
     def _replay_storage(self) -> Arrays:
         replay = self.agent._replay
@@ -311,12 +278,13 @@ class Baseline(Agent):
         if tree is not None and not math.isfinite(tree.nodes[0][0]):
             raise schedule.diverged(self.agent.training_steps - 1)
         if self.agent.training_steps % schedule.STEPS_BETWEEN_CHECKS == 0:
-            self.check_finite()
+            self._check_finite()
 
-    def _fresh_outputs(self, states: Any) -> np.ndarray:
-        self.agent._rng, rng = jax.random.split(self.agent._rng)
-        inputs = self.scaling.states(np.asarray(states))
-        return np.asarray(self._outputs(self.agent.online_params, inputs, rng))
+    def _check_finite(self) -> None:
+        """The bundled agents keep their loss to themselves, but a bad one spoils the biases."""
+        vectors = (leaf for leaf in jax.tree.leaves(self.agent.online_params) if leaf.ndim == 1)
+        if not all(np.isfinite(vector).all() for vector in vectors):
+            raise schedule.diverged(self.agent.training_steps - 1, "by")
 
 
 def forget_compiled() -> None:
@@ -325,22 +293,7 @@ def forget_compiled() -> None:
         sys.modules[agent_class.__module__].train.clear_cache()
 
 
-def _require_one_environment(count: int) -> None:
-    if count != 1:
-        raise ConfigError(
-            f"Dopamine's own agents learn from one environment, not {count}. Leave "
-            "ResumableRunner.num_envs at 1; ResumableRunner.num_eval_envs speeds up evaluation."
-        )
-
-
-def _build(name: str, request: Request) -> Baseline:
-    _require_one_environment(request.num_envs)
-    return Baseline(
-        name, request.task, request.seed, request.check_memory, request.on_cpu, request.for_acting
-    )
-
-
-register_agent("jax_dqn", "DQN", functools.partial(_build, "jax_dqn"))
-register_agent("jax_rainbow", "Rainbow", functools.partial(_build, "jax_rainbow"))
-register_agent("jax_quantile", "QR-DQN", functools.partial(_build, "jax_quantile"))
-register_agent("jax_implicit_quantile", "IQN", functools.partial(_build, "jax_implicit_quantile"))
+register_agent("jax_dqn", "DQN", functools.partial(Baseline, "jax_dqn"))
+register_agent("jax_rainbow", "Rainbow", functools.partial(Baseline, "jax_rainbow"))
+register_agent("jax_quantile", "QR-DQN", functools.partial(Baseline, "jax_quantile"))
+register_agent("jax_implicit_quantile", "IQN", functools.partial(Baseline, "jax_implicit_quantile"))

@@ -7,7 +7,7 @@ of Nguyen-Tang, Gupta and Venkatesh (2021).
 import csv
 from importlib import resources
 
-from dopamine_gm import games
+from dopamine_gm.basics import games
 
 _ROWS = csv.DictReader(
     resources.files(__package__).joinpath("atari_scores.csv").read_text().split()

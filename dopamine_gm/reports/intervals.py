@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from dopamine_gm import binomial
+from dopamine_gm.basics import binomial
 from dopamine_gm.reports import aggregates
 from dopamine_gm.reports.aggregates import Estimate
 

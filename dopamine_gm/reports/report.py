@@ -7,8 +7,9 @@ from pathlib import Path
 
 import jinja2
 
+from dopamine_gm.basics import csv_table
 from dopamine_gm.errors import ConfigError
-from dopamine_gm.output import files, style, tables, text_table
+from dopamine_gm.output import files, style, text_table
 from dopamine_gm.reports import plots, readers, selection, views
 from dopamine_gm.reports.comparison import Comparison
 from dopamine_gm.reports.lengths import span
@@ -66,8 +67,8 @@ def _write_files(comparison: Comparison, sources: Sequence[str], out: Path) -> s
         f"with {comparison.intervals.name}."
     )
 
-    tables.write(out / "summary.csv", [summary[0], *(row.values() for row in summary)])
-    tables.write(out / "curves.csv", long_form.rows(runs))
+    csv_table.write(out / "summary.csv", [summary[0], *(row.values() for row in summary)])
+    csv_table.write(out / "curves.csv", long_form.rows(runs))
     if games:
         (out / "summary.tex").write_text(views.latex_table(summary, subject), encoding="utf-8")
     with style.applied():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dopamine_gm import games
+from dopamine_gm.basics import games
 from dopamine_gm.errors import ConfigError, check_choice, check_integer, suggest
 from dopamine_gm.reports import atari_scores, intervals
 from dopamine_gm.reports.readers.folders import STOCK

@@ -15,6 +15,7 @@ import zstandard
 
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.output import files
+from dopamine_gm.runs import migrations
 from dopamine_gm.runs.folder import FORMAT_VERSION, RunFolder, check_version
 
 # The newest, and one to fall back on.
@@ -28,15 +29,19 @@ _CHUNK = 1 << 22
 
 
 class Checkpoint:
-    """An open checkpoint. It stays readable even if training deletes the file meanwhile."""
+    """An open checkpoint. It stays readable even if training deletes the file meanwhile.
+
+    Its `manifest`, and the arrays that its `read` gives, are in today's form.
+    """
 
     def __init__(self, path: Path, prefixes: tuple[str, ...] = ("",)) -> None:
         """Verifies the manifest and the arrays whose names start with one of `prefixes`."""
         self.path = path
         self._archive = zipfile.ZipFile(path)
         try:
-            self.manifest = json.loads(self._archive.read("manifest.json"))
-            check_version(self.manifest, path)
+            stored = json.loads(self._archive.read("manifest.json"))
+            check_version(stored, path)
+            self.manifest, self.read = migrations.checkpoint(stored, self._read)
             for name in self.names(prefixes):
                 # Reading a member to its end checks its CRC.
                 with self._archive.open(f"{name}.zst") as member:
@@ -55,7 +60,7 @@ class Checkpoint:
     def names(self, prefixes: str | tuple[str, ...] = "") -> list[str]:
         return [name for name in self.manifest["arrays"] if name.startswith(prefixes)]
 
-    def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
+    def _read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
         stored = self.manifest["arrays"].get(name)
         if stored and out is None:
             out = np.empty(stored["shape"], stored["dtype"])

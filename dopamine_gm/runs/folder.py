@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dopamine_gm import turns
+from dopamine_gm.basics import csv_table, turns
 from dopamine_gm.errors import ConfigError, RunError
-from dopamine_gm.output import tables
 from dopamine_gm.runs import locks
 
 FORMAT_VERSION = 2
@@ -109,7 +108,7 @@ class RunFolder:
             return _as_we_write(text) or _as_people_save(self.scores, text)
         except ConfigError as error:
             header = f"It needs the columns {', '.join(SCORE_COLUMNS)}."
-            reason = header if isinstance(error, tables.UnknownLayout) else error
+            reason = header if isinstance(error, csv_table.UnknownLayout) else error
             raise ConfigError(
                 f"{self.scores} has been changed, and cannot be read. {reason} Delete it: running "
                 "the train command or the sweep again writes it anew."
@@ -144,7 +143,7 @@ def _as_we_write(text: str) -> list[dict[str, str]] | None:
 
 
 def _as_people_save(path: Path, text: str) -> list[dict[str, str]]:
-    table = tables.Table(path, text, SCORE_COLUMNS)
+    table = csv_table.Table(path, text, SCORE_COLUMNS)
     names = [name for name in table.columns if name.rstrip("_0123456789") in SCORE_COLUMNS]
     columns = {name: table.numbers(name).tolist() for name in names}
     rows = []

@@ -41,10 +41,7 @@ class History:
 
     @classmethod
     def of_checkpoint(cls, manifest: Mapping[str, Any]) -> "History":
-        history = cls(**manifest["history"], best_iteration=manifest.get("best_iteration", 0))
-        if "best_iteration" not in manifest:  # Version 1 chose by the mean.
-            history.best_iteration = max(range(len(history)), key=history._rank, default=0)
-        return history
+        return cls(**manifest["history"], best_iteration=manifest["best_iteration"])
 
     def for_checkpoint(self) -> dict[str, Any]:
         tables = {"scores": self.scores, "logs": self.logs}

@@ -1,35 +1,20 @@
 """What makes two runs one method: the values in use, not the text of their gin files."""
 
 import hashlib
-import re
 import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dopamine_gm import games
-from dopamine_gm.config import statements, usage
+from dopamine_gm.basics import games
+from dopamine_gm.config import roles, statements, usage
+from dopamine_gm.config.roles import Role
 from dopamine_gm.errors import ConfigError
 
 # Version 1 was a hash of the gin text. `release_1` works its digests out again.
 DIGEST_VERSION = 2
 
-_RUN_LENGTH = r"Runner\.(num_iterations|training_steps|evaluation_steps)|create_runner\.schedule"
-_DEVICE = r".*\.(tf_device|jit_compile|jit_hidden|deterministic_ops)|ResumableRunner\.device"
-_LOGGING = (
-    r"(Logger|CollectorDispatcher|\w+Collector)\..*|.*\.summary_writing_frequency"
-    r"|create_agent\.debug_mode|Runner\.(log_every_n|logging_file_prefix|use_legacy_logger"
-    r"|fine_grained_print_to_console|checkpoint_file_prefix)"
-    r"|OutOfGraphReplayBuffer\.(checkpoint_duration|keep_every)|"
-    r"ResumableRunner\.(save_minutes|callbacks)"
-)
 _PARENT = "ResumableRunner.initial_weights"
-_RETIRED = "GymnasiumEnvironment.own_actions"
-_MAY_CHANGE = re.compile(f"{_RUN_LENGTH}|{_DEVICE}|{_LOGGING}|{_RETIRED}")
-_NETWORK = re.compile(
-    r"(Torso|CategoricalHead|Units)\..*"
-    r"|\w+Agent\.(torso|network|representation|forecast|units|vmin|vmax)"
-)
 
 
 class _Unset:
@@ -40,9 +25,9 @@ class _Unset:
 _UNSET = _Unset()
 
 
-def check_unchanged(stored: str, folder: Path, now: usage.Usage | None = None) -> None:
+def check_unchanged(stored: str, folder: Path, now: usage.Usage) -> None:
     """Refuses values that differ from a stored run's, but for run length, device and logging."""
-    if changes := _changes(stored, now or usage.current(), _counts):
+    if changes := _changes(stored, now, _counts):
         advice = (
             "Only length, device and logging may vary. Put them back, or use another base_dir. If "
             "a gin file has changed since, go on with the run's own: "
@@ -55,7 +40,7 @@ def check_unchanged(stored: str, folder: Path, now: usage.Usage | None = None) -
 
 def check_same_network(stored: str, folder: Path, now: usage.Usage) -> None:
     """Refuses values under which a stored run's weights would fit, but mean something else."""
-    if changes := _changes(stored, now, lambda name: _NETWORK.fullmatch(statements.short(name))):
+    if changes := _changes(stored, now, lambda name: roles.of(name) & Role.NETWORK):
         advice = "Leave those bindings out, or train a new run with them."
         raise ConfigError(
             "\n".join([f"The weights in {folder} are another network's:", *changes, advice])
@@ -69,9 +54,6 @@ def _changes(stored: str, now: usage.Usage, counts: Callable[[str], Any]) -> lis
     that chose it differs.
     """
     before = statements.expanded(statements.values(stored), usage.constants())
-    if now.values.get("Torso.channels_first") is False:
-        # What release 0.1.0 did, before there was such a setting.
-        before.setdefault("Torso.channels_first", False)
     owners = {name.rpartition(".")[0] for name in now.values}
     unbound = {
         name
@@ -104,18 +86,17 @@ def digest(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
     settings = [
         (name, _meaning(name, value))
         for name, value in sorted(values.items())
-        if _counts(name)
-        and not name.endswith((".game", ".seed"))
+        if not roles.of(name) & (Role.MAY_CHANGE | Role.GAME | Role.SEED)
         and _meaning(name, value) != _meaning(name, defaults.get(name, _UNSET))
     ]
     if values.get("GymnasiumEnvironment.default_time_limit"):
         # Stored digests count this setting, which the files with that limit used to bind.
-        settings = sorted([*settings, (_RETIRED, True)])
+        settings = sorted([*settings, ("GymnasiumEnvironment.own_actions", True)])
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
 
 
 def _counts(name: str) -> bool:
-    return not _MAY_CHANGE.fullmatch(statements.short(name))
+    return not roles.of(name) & Role.MAY_CHANGE
 
 
 def _meaning(name: str, value: Any) -> Any:
@@ -129,5 +110,5 @@ def _meaning(name: str, value: Any) -> Any:
         return statements.Reference(scope + slash + selector.rpartition(".")[2], value.called)
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    spelled_freely = name.endswith(".game") and "Gymnasium" not in name
-    return games.key(value) if spelled_freely and isinstance(value, str) else value
+    is_game = isinstance(value, str) and Role.ANY_SPELLING in roles.of(name)
+    return games.key(value) if is_game else value

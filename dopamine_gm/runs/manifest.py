@@ -11,7 +11,7 @@ from dopamine_gm.output import files
 from dopamine_gm.runs.folder import check_version
 
 MANIFEST = "sweep.json"
-FORMAT_VERSION = 2  # A sweep without axes stays at 1.
+FORMAT_VERSION = 2
 PLUGIN_FILE = "gin_configs/plugin.gin"
 
 
@@ -37,7 +37,7 @@ class Cell:
         return [f"game = {self.game!r}", f"seed = {self.seed}"]
 
     def command(self, base_dir: Path, quietly: bool = False) -> list[str]:
-        launcher = ["dopamine_gm.quietly"] if quietly else []
+        launcher = ["dopamine_gm.output.quietly"] if quietly else []
         return [
             *(sys.executable, "-m", *launcher, "dopamine.discrete_domains.train"),
             f"--base_dir={base_dir / self.folder}",
@@ -74,7 +74,5 @@ def write_manifest(base_dir: Path, cells: Sequence[Cell]) -> None:
     for earlier in read_manifest(base_dir):
         if earlier.slurm_job or (base_dir / earlier.folder).exists():
             listed.setdefault(earlier.folder, earlier)
-    stored = [{k: v for k, v in vars(cell).items() if k != "axes" or v} for cell in listed.values()]
-    version = FORMAT_VERSION if any("axes" in cell for cell in stored) else 1
-    manifest = {"format_version": version, "cells": stored}
+    manifest = {"format_version": FORMAT_VERSION, "cells": list(map(vars, listed.values()))}
     files.write_text(base_dir / MANIFEST, json.dumps(manifest, indent=1) + "\n")

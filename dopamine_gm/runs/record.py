@@ -2,17 +2,19 @@
 
 import contextlib
 import importlib.metadata
+import io
 import itertools
 import json
 import platform
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import dopamine_gm
 from dopamine_gm.config import statements
 from dopamine_gm.errors import RunError
-from dopamine_gm.output import console, files
-from dopamine_gm.runs import checkpoints
+from dopamine_gm.output import files
+from dopamine_gm.runs import checkpoints, migrations
 from dopamine_gm.runs.folder import FORMAT_VERSION, RunFolder
 
 # An iteration's `training_steps` and `evaluation_steps`.
@@ -26,26 +28,41 @@ _PACKAGES = (
 
 def stored_config(folder: RunFolder) -> str | None:
     """That of a run with a checkpoint, which is read only if `config.gin` is gone."""
-    if not folder.has_checkpoint():
-        return None
-    if folder.config.exists():
-        return folder.config.read_text("utf-8-sig", "replace")
-    checkpoint = checkpoints.open_newest(folder.checkpoints, console.warn, prefixes=())
-    if checkpoint is None:
+    if folder.has_checkpoint() and folder.config.exists():
+        return open_config(folder.config).read()
+    return _checkpoints_config(folder)
+
+
+def implied_bindings(folder: RunFolder) -> list[str]:
+    """What a run of release 0.1.0 did without saying so, and must go on doing."""
+    return [migrations.CHANNELS_LAST] * (
+        migrations.CHANNELS_LAST in (_checkpoints_config(folder) or "")
+    )
+
+
+def _checkpoints_config(folder: RunFolder) -> str | None:
+    if not (checkpoint := checkpoints.open_newest(folder.checkpoints, lambda _: None, ())):
         return None
     with checkpoint:
         return checkpoint.manifest["config"]
 
 
+def is_config(path: str) -> bool:
+    """Whether that is the `config.gin` of a run."""
+    folder = RunFolder(Path(path).parent)
+    return Path(path).name == folder.config.name and folder.config.exists() and folder.info.exists()
+
+
+def open_config(path: str | Path) -> io.StringIO:
+    """A run's `config.gin`, as gin can read it today."""
+    file = io.StringIO(migrations.config(Path(path).read_text("utf-8-sig", "replace")))
+    file.name = str(path)
+    return file
+
+
 def budget_in(values: Mapping[str, Any]) -> Budget:
     evaluates = values.get("create_runner.schedule") != "continuous_train"
     return [values["Runner.training_steps"], values["Runner.evaluation_steps"] * evaluates]
-
-
-def budgets(manifest: Mapping[str, Any]) -> list[Budget]:
-    """Each iteration's. Release 0.1.0 stored only the last one's."""
-    last = budget_in(statements.expanded(statements.values(manifest["config"]), {}))
-    return manifest.get("budgets") or [last] * len(manifest["history"]["scores"])
 
 
 def describe(budget: Budget) -> str:
@@ -80,13 +97,8 @@ def write(
     stretches, remarks, done = [], [], 0
     for budget, group in itertools.groupby(ran):
         first, done = done + 1, done + len(list(group))
-        stretches.append(
-            {
-                "iterations": done - first + 1,
-                "training_steps": budget[0],
-                "evaluation_steps": budget[1],
-            }
-        )
+        lengths = {"training_steps": budget[0], "evaluation_steps": budget[1]}
+        stretches.append({"iterations": done - first + 1, **lengths})
         if budget != stated:
             remarks.append(f"# Iterations {first} to {done} ran with {describe(budget)}.\n")
     starts += [new_start] if new_start else []

@@ -8,7 +8,7 @@ import functools
 from importlib import resources
 from typing import Any
 
-from dopamine_gm.config import statements
+from dopamine_gm.config import roles, statements
 from dopamine_gm.runs import identity
 
 _EVERY_RUN = ("Runner", "ResumableRunner", "create_agent", "Torso")
@@ -43,6 +43,10 @@ def digest(config: str) -> str:
             if isinstance(leaf, statements.Reference):
                 waiting.append(statements.owner(f"{leaf.name}.argument"))
     in_use = {name: value for name, value in values.items() if statements.owner(name) not in idle}
+    agent = _BUILT_BY.get(values.get("create_agent.agent_name", ""), ())
+    for name in [name for name in in_use if statements.owner(name) in agent]:
+        if roles.of(name, bases=["Agent"]) & roles.Role.MAY_CHANGE:
+            del in_use[name]
     return identity.digest(in_use, defaults)
 
 

@@ -10,19 +10,14 @@ _MOST_SHOWN = 6
 
 @dataclasses.dataclass
 class TaskRecord:
-    """Plain data, from `environments.rehearsal`.
+    """Plain data, from `training.rehearsal`."""
 
-    Attributes:
-        spaces: the form of its observations and of its actions.
-        recipe: the parts of its maker that no module holds, as `environments.recipes` gives them.
-        marks: hashes of all its code, and of what it did. Runs that share one have the same task.
-        repeats: whether the same seed and actions gave the same episodes.
-    """
-
-    spaces: dict[str, str]
+    spaces: dict[str, str]  # the form of its observations and of its actions
+    # The parts of its maker that no module holds, as `environments.recipes` gives them.
     recipe: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Hashes of all its code, and of what it did. Runs that share one have the same task.
     marks: list[str] = dataclasses.field(default_factory=list)
-    repeats: bool = True
+    repeats: bool = True  # whether the same seed and actions gave the same episodes
 
     def changes(self, now: "TaskRecord") -> list[str]:
         """A line for each part in which the task given now is another."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dopamine_gm.output import console
 
+_PYTHONS = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
 _INSTALLED = {"site-packages", "dist-packages"}
 # The last is multiprocessing's second name for whichever script is running.
 _SKIPPED = {"dopamine_gm", "gin_configs", "__mp_main__"}
@@ -15,8 +16,7 @@ _SKIPPED = {"dopamine_gm", "gin_configs", "__mp_main__"}
 
 def is_own_file(module: str, path: Path) -> bool:
     """Whether it is the user's: neither Python's, an installed package's nor ours."""
-    not_theirs = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
-    is_installed = str(path).startswith(not_theirs) or _INSTALLED.intersection(path.parts)
+    is_installed = str(path).startswith(_PYTHONS) or _INSTALLED.intersection(path.parts)
     return not is_installed and module.partition(".")[0] not in _SKIPPED
 
 

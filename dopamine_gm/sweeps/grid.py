@@ -10,7 +10,7 @@ from typing import Any
 
 import gin
 
-from dopamine_gm import games
+from dopamine_gm.basics import games
 from dopamine_gm.config import statements
 from dopamine_gm.errors import ConfigError, check_integer
 from dopamine_gm.runs.manifest import Cell
@@ -19,7 +19,7 @@ MAX_CELLS = 20_000
 _NAME_BYTES = 255  # the most that file systems take in one name
 
 
-@gin.configurable(module="dopamine_gm.experiments.grid")
+@gin.configurable
 @dataclasses.dataclass
 class Sweep:
     """Every method, at every combination of the axes' values, on every game with every seed.

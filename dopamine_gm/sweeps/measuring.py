@@ -16,7 +16,7 @@ import gin
 import numpy as np
 
 from dopamine_gm import errors
-from dopamine_gm.config import loading, mistakes
+from dopamine_gm.config import loading, mistakes, roles
 from dopamine_gm.runs import checkpoints
 from dopamine_gm.runs.manifest import Cell
 from dopamine_gm.sweeps import launcher, shrinking
@@ -75,17 +75,17 @@ class _Sample(NamedTuple):
 def _sample(runner: Any, shortened: Callable[[], Any]) -> _Sample:
     from dopamine_gm.training.timing import Stopwatch, phase_rates
 
-    with contextlib.closing(runner), contextlib.closing(runner.stage()) as stage:
-        random_play = Stopwatch(stage)
+    with contextlib.closing(runner), contextlib.closing(runner.iteration_factory()) as iterations:
+        random_play = Stopwatch(iterations)
         random_play.skip(shrinking.WARM_UP)
         rates = {"warm-up": random_play.rate(_SECONDS / 4)}
     replay = (array for name, array in runner.agent.state().items() if name.startswith("replay/"))
     stored_step = _packed(replay) / random_play.steps
 
     began, runner = time.perf_counter(), shortened()
-    with contextlib.closing(runner), contextlib.closing(runner.stage()) as stage:
+    with contextlib.closing(runner), contextlib.closing(runner.iteration_factory()) as iterations:
         width = runner.usage.values["ResumableRunner.num_envs"]
-        rates |= phase_rates(stage, shrinking.WARM_UP + 32 * width, _SECONDS)
+        rates |= phase_rates(iterations, shrinking.WARM_UP + 32 * width, _SECONDS)
     start_up = time.perf_counter() - began - 1.25 * _SECONDS
     arrays = {k: v for k, v in runner.agent.state().items() if not k.startswith("replay/")}
     return _Sample(rates, start_up, random_play.episode_length, stored_step, arrays)
@@ -105,7 +105,7 @@ def _measure(cell: Cell, here: bool) -> Measured:
     played = {"warm-up": warm_up, "train": steps - warm_up, "eval": unlearned}
     seconds = sum(played[kind] / rate for kind, rate in sample.rates.items())
 
-    capacity = next((v for k, v in values.items() if k.endswith(".replay_capacity")), steps)
+    capacity = next(map(values.get, roles.having(roles.Role.CAPACITY, values)), steps)
     weights = _packed(v for k, v in sample.arrays.items() if k.startswith(checkpoints.FOR_ACTING))
     began = time.perf_counter()
     # The best weights are a second copy.
@@ -125,9 +125,10 @@ def cell_runner(cell: Cell, here: bool, more: Sequence[str] = ()) -> Any:
     """Built as the train command would, or for any device if the cell is not to run `here`."""
     from dopamine_gm.plugin import registration
 
-    sources = loading.parse(cell.gin_files, [*cell.gin_bindings, *cell.own_bindings, *more])
-    if not here:
-        gin.parse_config(loading.on_any_device(gin.config_str()))
+    bindings = [*cell.gin_bindings, *cell.own_bindings, *more]
+    sources = loading.parse(cell.gin_files, bindings)
+    if not here and (undone := loading.on_any_device(gin.config_str())):
+        loading.parse(cell.gin_files, bindings + undone)
     with mistakes.located(sources):
         # Building writes nothing, so the folder need not exist.
         return registration.create_own_runner(".unused", check_memory=False)

@@ -17,13 +17,14 @@ from typing import Any
 import gin
 
 from dopamine_gm import errors
-from dopamine_gm.config import mistakes, statements, usage
+from dopamine_gm.config import loading, mistakes, statements
 from dopamine_gm.machine import memory, nvidia
 from dopamine_gm.output import console
 from dopamine_gm.runs import checkpoints, identity, record
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.manifest import Cell
 from dopamine_gm.sweeps import measuring, shrinking
+from dopamine_gm.training.bindings import RunnerBindings
 
 # Python, TensorFlow and the networks, beside the replay.
 _PROCESS_BYTES = 1_200_000_000
@@ -81,7 +82,8 @@ class _Method:
         accepted = statements.values(next(filter(None, started), ""))
         self.idle = mistakes.without_effect(sources, self.runner.usage, accepted)
         self.runner.close()
-        self.runner.agent.prepare()
+        if learner := getattr(self.runner.agent, "learner", None):
+            learner.trace()
         self.other_budgets: set[str] = set()
         self._checked: set[str] = set()
 
@@ -99,18 +101,17 @@ class _Method:
         )
 
     def check_game(self, cell: Cell) -> None:
-        from dopamine_gm.environments import rehearsal
-        from dopamine_gm.training import factory
+        from dopamine_gm.training import factory, rehearsal
 
-        gin.parse_config(cell.own_bindings)
-        with contextlib.closing(factory.create_environment(self.runner.settings)) as environment:
+        loading.parse(cell.gin_files, cell.gin_bindings + cell.own_bindings)
+        with contextlib.closing(
+            factory.create_environment(RunnerBindings.from_gin())
+        ) as environment:
             if not RunFolder(self._base_dir / cell.folder).has_checkpoint():
                 rehearsal.rehearse(environment)
                 environment.check_trainable()
 
     def check_stored(self, cell: Cell) -> None:
-        from dopamine_gm.training import factory
-
         folder = RunFolder(self._base_dir / cell.folder)
         if not (stored := record.stored_config(folder)):
             return
@@ -126,10 +127,9 @@ class _Method:
             shared = shared.replace(f"\n{binding}\n", "\n")
         if shared in self._checked:
             return
-        gin.parse_config(cell.own_bindings)
-        factory.keep_channel_order(stored, self.runner.environment)
-        now = usage.current()
-        identity.check_unchanged(stored, folder.path, now)
+        implied = record.implied_bindings(folder)
+        now = self.runner.usage.under(cell.own_bindings + implied)
+        identity.check_unchanged("\n".join([stored, *implied]), folder.path, now)
         budget = record.budget_in(statements.expanded(statements.values(stored), {}))
         if budget != record.budget_in(now.values):
             self.other_budgets.add(record.describe(budget))
@@ -161,11 +161,8 @@ def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, An
         warnings.append(console.idle_warning(never))
 
     jobs = min(local_jobs, len(cells))
-    needed, free = (
-        jobs * max(each.memory for each in needs.values()) - _PROCESS_BYTES,
-        memory.available(),
-    )
-    if needed > free:
+    needed = jobs * max(each.memory for each in needs.values()) - _PROCESS_BYTES
+    if needed > (free := memory.available()):
         return {
             "error": f"{jobs} jobs at once need {needed / 1e9:.1f} GB, but only "
             f"{free / 1e9:.1f} GB of memory is available. Lower --jobs or replay_capacity."

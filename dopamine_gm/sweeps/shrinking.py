@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from dopamine_gm.config import roles
+from dopamine_gm.config.roles import Role
 from dopamine_gm.config.usage import Usage
 
 WARM_UP = 100
@@ -11,13 +13,13 @@ ITERATIONS = 2
 def for_smoke(used: Usage) -> list[str]:
     """Two iterations that warm up, learn, sync the target, evaluate and save."""
     width = used.values["ResumableRunner.num_envs"]
-    most = {
-        "min_replay_history": WARM_UP,
-        "replay_capacity": 5000 + 64 * width,
-        "target_update_period": 100,
-        "num_iterations": ITERATIONS,
-        "evaluation_steps": 100,
-        "evaluation_episodes": 2,
+    most: dict[Role | str, int] = {
+        Role.WARM_UP: WARM_UP,
+        Role.CAPACITY: 5000 + 64 * width,
+        Role.TARGET_PERIOD: 100,
+        "Runner.num_iterations": ITERATIONS,
+        "Runner.evaluation_steps": 100,
+        "ResumableRunner.evaluation_episodes": 2,
     }
     limit = min(used.values["Runner.max_steps_per_episode"] or 200, 200)
     return [
@@ -29,14 +31,15 @@ def for_smoke(used: Usage) -> list[str]:
 
 def for_timing(used: Usage) -> list[str]:
     """Past the warm-up and the fall of epsilon at once, and with an evaluation that goes on."""
-    most = {"min_replay_history": WARM_UP, "epsilon_decay_period": 1}
-    return [*_capped(used, most), "ResumableRunner.evaluation_episodes = None"]
+    capped = _capped(used, {Role.WARM_UP: WARM_UP, Role.DECAY_PERIOD: 1})
+    return [*capped, "ResumableRunner.evaluation_episodes = None"]
 
 
-def _capped(used: Usage, most: Mapping[str, int]) -> list[str]:
-    """By argument, since its owner differs from agent to agent, and a file need not use macros."""
+def _capped(used: Usage, most: Mapping[Role | str, int]) -> list[str]:
+    """A setting goes by its name, or by its role where its owner differs from agent to agent."""
     return [
         f"{name} = {cap}"
-        for name, value in used.values.items()
-        if isinstance(value, int) and value > (cap := most.get(name.rpartition(".")[2], value))
+        for key, cap in most.items()
+        for name in (roles.having(key, used.values) if isinstance(key, Role) else [key])
+        if (used.values[name] or 0) > cap
     ]

@@ -28,7 +28,7 @@ _SECONDS_TO_SAVE = 75
 _SECONDS_BETWEEN_LOOKS = 30
 
 
-@gin.configurable(module="dopamine_gm.experiments.slurm")
+@gin.configurable
 @dataclasses.dataclass
 class Slurm:
     """What each cell asks for.
@@ -52,14 +52,9 @@ class Slurm:
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, least in {
-            "gpus": 0,
-            "cpus": 1,
-            "minutes": 3,
-            "max_parallel": 1,
-        }.items():
-            check_integer(f"Slurm.{name}", getattr(self, name), least)
-        check_integer("Slurm.max_requeues", self.max_requeues, 0)
+        least = {"gpus": 0, "cpus": 1, "minutes": 3, "max_parallel": 1, "max_requeues": 0}
+        for name, low in least.items():
+            check_integer(f"Slurm.{name}", getattr(self, name), low)
         if self.memory_gb is not None:
             check_integer("Slurm.memory_gb", self.memory_gb)
         if not isinstance(self.options, dict):
@@ -116,7 +111,6 @@ class Slurm:
 class _Job:
     cell: Cell
     base_dir: Path
-    # A job pickled by release 0.1.0 has neither.
     gpu: bool = False
     drops_replay: bool = False
 

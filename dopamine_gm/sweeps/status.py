@@ -71,11 +71,8 @@ def of_folder(base_dir: Path) -> list[Status]:
     cells = manifest.read_manifest(base_dir)
     if not cells and RunFolder(base_dir).info.exists():
         info = RunFolder(base_dir).read_info()
-        cells = [
-            manifest.Cell(
-                info["method"], info["game"], info["seed"], ".", [], [], info["num_iterations"]
-            )
-        ]
+        which = info["method"], info["game"], info["seed"]
+        cells = [manifest.Cell(*which, ".", [], [], info["num_iterations"])]
     if not cells:
         raise ConfigError(
             f"{base_dir} is not a sweep or a run: it has no {manifest.MANIFEST} or run.json."
@@ -90,18 +87,9 @@ def describe(statuses: Sequence[Status], base_dir: Path) -> str:
     for each in statuses:
         cell = each.cell
         progress = f"{len(each.rows)}/{cell.num_iterations}"
-        table.append(
-            [
-                cell.label,
-                cell.game,
-                cell.seed,
-                each.state,
-                progress,
-                each.latest_score,
-                each.time_left,
-                _device(RunFolder(base_dir / cell.folder)),
-            ]
-        )
+        figures = progress, each.latest_score, each.time_left
+        device = _device(RunFolder(base_dir / cell.folder))
+        table.append([cell.label, cell.game, cell.seed, each.state, *figures, device])
     counts = collections.Counter(each.state for each in statuses)
     lines = [text_table.render(table), ", ".join(f"{n} {state}" for state, n in counts.items())]
     lines += [

@@ -11,13 +11,13 @@ from dopamine_gm import risk
 from dopamine_gm.analysis import resampling
 from dopamine_gm.distributions import Particles
 from dopamine_gm.errors import check_integer, check_number
-from dopamine_gm.trained.evaluation_views import describe, plot_calibration, plot_tails
-from dopamine_gm.trained.forecasts import Forecasts
-from dopamine_gm.trained.playing import Lanes, Recorder
+from dopamine_gm.trained import playing
+from dopamine_gm.trained.calibrating import Calibration
+from dopamine_gm.trained.evaluation_views import describe, plot_tails
 from dopamine_gm.trained.policy import Policy
 from dopamine_gm.training.phases import MAX_ENVS, MAX_EPISODES
 
-__all__ = ["Recorder", "describe", "evaluate", "plot_calibration", "plot_tails"]
+__all__ = ["describe", "evaluate", "plot_tails"]
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -41,16 +41,17 @@ def evaluate(
     weights = 1.0 if policy.info.preference is None else policy.info.preference
     width = policy.task.evaluation_width if num_envs is None else num_envs
     check_integer("--num_envs", width, 1, MAX_ENVS)
-    lanes = Lanes(policy, seed, min(width, count), calibrate)
 
-    def with_bar(episodes: Iterable[Any]) -> Iterable[Any]:
+    def play(numbers: Iterable[int], trials: Any = None) -> Iterable[playing.Played]:
+        episodes = playing.episodes(policy, seed, min(width, count), numbers, calibrate, trials)
         return tqdm(episodes, policy.method, count, unit="episode", leave=False, disable=None)
 
-    by_number, forecasts = {}, Forecasts(policy, alpha, seed)
-    for number, episode, steps in with_bar(lanes.play(range(count))):
+    by_number, cut_short, calibration = {}, 0, Calibration(policy, alpha, seed)
+    for number, episode, is_cut_short, steps in play(range(count)):
         by_number[number] = episode
+        cut_short += is_cut_short
         if calibrate:
-            forecasts.add(number, steps)
+            calibration.add(number, steps)
 
     played = [by_number[number] for number in range(count)]
     raw = np.array([episode.score for episode in played])
@@ -62,7 +63,7 @@ def evaluate(
         "game": policy.task.game,
         "iteration": policy.iteration,
         "episodes": count,
-        "cut_short": len(lanes.cut_short),
+        "cut_short": cut_short,
         "seed": seed,
         "mean": scores.mean(),
         "mean_low": None if margin is None else scores.mean() - margin,
@@ -82,11 +83,11 @@ def evaluate(
         }
     if calibrate:
         policy.warn_of_caveat()
-        overall, trials = forecasts.overall(lanes.kind), forecasts.plan_trials()
-        tried = Forecasts(policy, alpha, seed)
-        for number, _, steps in with_bar(lanes.play(trials, trials)):
+        overall, trials = calibration.overall(), calibration.plan_trials()
+        tried = Calibration(policy, alpha, seed)
+        for number, _, _, steps in play(trials, trials):
             tried.add(number, steps, only=trials[number].time)
-        result["calibration"] = overall | {"by_action": tried.by_action(lanes.kind, trials)}
+        result["calibration"] = overall | {"by_action": tried.by_action(trials)}
         if policy.info.caveat:
             result["caveat"] = policy.info.caveat
     return result

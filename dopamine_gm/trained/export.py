@@ -1,5 +1,6 @@
 """Writes a policy as a TensorFlow SavedModel that needs nothing but TensorFlow."""
 
+import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -9,8 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 import dopamine_gm
-from dopamine_gm.agents import stock as stocks
-from dopamine_gm.distributions import Distribution
+from dopamine_gm.acting.state import State
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.output import console, files
 from dopamine_gm.trained import export_inputs
@@ -31,7 +31,7 @@ def write(policy: Policy, out: Path) -> None:
         raise ConfigError(
             f"{out} holds something other than an exported policy. Choose another --out."
         )
-    model, state, actions = _model(policy), policy.state, policy.task.task_actions
+    model, state, actions = _model(policy), policy.state, policy.task.action_table
     description = {
         "format_version": FORMAT_VERSION,
         "dopamine_gm": dopamine_gm.__version__,
@@ -46,8 +46,9 @@ def write(policy: Policy, out: Path) -> None:
     }
     if actions.ndim > 1:
         description["actions"] = actions.tolist()
-    if policy.info.needs_rewards:
+    if policy.predictor.stock:
         description |= {"gamma": policy.info.gamma, "clip_rewards": policy.settings.clip_rewards}
+        description["frames_shape"] = (*policy.task.observation_shape, policy.info.stack_size)
     if policy.info.caveat:
         description["caveat"] = policy.info.caveat
         console.warn(policy.info.caveat)
@@ -58,58 +59,51 @@ def write(policy: Policy, out: Path) -> None:
 
 
 def _model(policy: Policy) -> tf.Module:
-    model, task, state = tf.Module(), policy.task, policy.state
-    assess, model.weights = policy.agent.assessment(policy.risk)
+    model, task, stock = tf.Module(), policy.task, policy.predictor.stock
+    assess, model.weights = policy.predictor.for_export()
+    stack_size, flattener = policy.info.stack_size, task.flattener
 
-    def outputs(returns: Distribution, values: tf.Tensor) -> dict[str, tf.Tensor]:
-        action = tf.gather(task.task_actions, tf.argmax(values, -1))
+    def outputs(state: State) -> dict[str, tf.Tensor]:
+        returns, values, actions = assess(state)
+        action = tf.gather(task.action_table, actions)
         return {"action": action, "action_values": values, **returns.parameters}
 
-    def predict(observations: tf.Tensor) -> dict[str, tf.Tensor]:
-        return outputs(*assess(observations))
+    def at_step(observations: tf.Tensor, steps: tf.Tensor | None) -> dict[str, tf.Tensor]:
+        state = State.of_array(observations, (*task.observation_shape, stack_size), bool(stock))
+        return outputs(state._replace(step=steps))
 
-    def at_step(observations: tf.Tensor, steps: tf.Tensor) -> dict[str, tf.Tensor]:
-        return outputs(*assess(observations, steps))
-
-    signature = [tf.TensorSpec([None, *state.shape], state.dtype, "observations")]
-    model.__call__ = tf.function(predict, signature, autograph=False)
-    if policy.info.has_clock:
-        timed = [*signature, tf.TensorSpec([None], tf.int32, "steps")]
-        model.at_step = tf.function(at_step, timed, autograph=False)
-    if policy.info.stack_size > 1:
-        return model
-
-    flattener = getattr(task, "flattener", None)
-    forms = (
-        [export_inputs.signature(flattener, with_text) for with_text in (False, True)]
-        if flattener
-        else [tf.TensorSpec([None, *task.observation_shape], task.observation_dtype)]
-    )
+    def first_frames(observations: Any) -> tf.Tensor:
+        flat = export_inputs.flatten(flattener, observations) if flattener else observations
+        newest = tf.cast(flat, task.observation_dtype)[..., None]
+        return tf.concat([tf.zeros_like(newest)] * (stack_size - 1) + [newest], -1)
 
     def taking_own(function: Callable[..., Any], *others: tf.TensorSpec) -> Any:
-        traced = tf.function(function, autograph=False)
+        forms = export_inputs.signatures(task)
+        # Only a single signature makes TensorFlow convert what it is given.
+        traced = tf.function(function, None if forms[1:] else [*forms, *others], autograph=False)
         for form in forms:
             traced.get_concrete_function(form, *others)
         return traced
 
-    def states_of(observations: Any) -> tf.Tensor:
-        flat = export_inputs.flatten(flattener, observations) if flattener else observations
-        return tf.cast(flat, state.dtype)[..., None]
-
-    def act_with_stock(observations: Any, stock: tf.Tensor) -> dict[str, tf.Tensor]:
-        return predict(tf.concat([states_of(observations), stock[:, None, None]], 1))
-
-    def first_stock(observations: Any) -> tf.Tensor:
-        return tf.map_fn(policy.agent.first_stock, states_of(observations))
+    def act(observations: Any, stock: tf.Tensor | None) -> dict[str, tf.Tensor]:
+        return outputs(State(first_frames(observations), stock=stock))
 
     def next_stock(stock: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         paid = tf.clip_by_value(reward, -1, 1) if policy.settings.clip_rewards else reward
-        return tf.clip_by_value((stock + paid) / policy.info.gamma, -stocks.LARGEST, stocks.LARGEST)
+        return policy.predictor.stock.after(stock, paid)  # type: ignore[union-attr]
 
-    if policy.info.needs_rewards:
-        model.act = taking_own(act_with_stock, tf.TensorSpec([None]))
-        model.first_stock = taking_own(first_stock)
-        model.next_stock = tf.function(next_stock, [tf.TensorSpec([None])] * 2, autograph=False)
-    else:
-        model.act = taking_own(lambda observations: predict(states_of(observations)))
+    states = tf.TensorSpec([None, *policy.state.shape], policy.state.dtype, "observations")
+    numbers, steps = tf.TensorSpec([None]), tf.TensorSpec([None], tf.int32, "steps")
+    traced = functools.partial(tf.function, autograph=False)
+    model.__call__ = traced(lambda observations: at_step(observations, None), [states])
+    if policy.predictor.has_clock:
+        model.at_step = traced(at_step, [states, steps])
+    if stock:
+        for_each = functools.partial(tf.map_fn, stock.best_first, fn_output_signature=tf.float32)
+        model.first_stock = taking_own(lambda observations: for_each(first_frames(observations)))
+        model.next_stock = traced(next_stock, [numbers] * 2)
+    if stack_size == 1 and stock:
+        model.act = taking_own(act, numbers)
+    elif stack_size == 1:
+        model.act = taking_own(lambda observations: act(observations, None))
     return model

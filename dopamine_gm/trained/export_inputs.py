@@ -7,11 +7,29 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from dopamine_gm.environments.info import TaskInfo
 from dopamine_gm.environments.spaces import Entry, Flattener
 
 
-def signature(flattener: Flattener, with_text: bool = False) -> Any:
-    """For a batch of them, nested as the task nests them, but with every key as a string.
+def signatures(task: TaskInfo) -> list[Any]:
+    """Each form in which a batch of them may come."""
+    if not task.flattener:
+        return [tf.TensorSpec([None, *task.observation_shape], task.observation_dtype)]
+    if not task.flattener.left_out:
+        return [_nested(task.flattener, False)]
+    forms = [_nested(task.flattener, with_text) for with_text in (False, True)]
+    return forms + [tf.nest.map_structure(_in_64_bits, form) for form in forms]
+
+
+def _in_64_bits(spec: tf.TensorSpec | None) -> tf.TensorSpec | None:
+    """As NumPy makes arrays of Python's numbers."""
+    if spec is None or spec.dtype == tf.string:
+        return spec
+    return tf.TensorSpec(spec.shape, tf.float64 if spec.dtype.is_floating else tf.int64)
+
+
+def _nested(flattener: Flattener, with_text: bool) -> Any:
+    """Nested as the task nests them, but with every key as a string.
 
     What the agent does not see is None in a tuple and absent from a dict, unless it is text and
     `with_text` keeps it.

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gin
@@ -11,75 +11,59 @@ from matplotlib.figure import Figure
 
 import dopamine_gm.plugin  # noqa: F401 (registers the agents)
 from dopamine_gm import risk as risks
-from dopamine_gm.agents import Actor
+from dopamine_gm.acting.predictor import Prediction
 from dopamine_gm.distributions import Distribution, MultivariateGaussianMixture
 from dopamine_gm.environments.base import Environment, Reward
+from dopamine_gm.environments.info import TaskInfo
 from dopamine_gm.environments.pool import Pool
 from dopamine_gm.errors import ConfigError, TaskError, check_number
 from dopamine_gm.output import console
 from dopamine_gm.trained import densities
+from dopamine_gm.trained.stored_run import StoredRun
 from dopamine_gm.training import factory
 from dopamine_gm.training.bindings import RunnerBindings
+from dopamine_gm.training.players import PredictorPlayer
 
 
-@gin.configurable(module="dopamine_gm.plugin.policy", allowlist=["risk"])
+@gin.configurable(allowlist=["risk"])
 class Policy:
     """Acts greedily on an environment's observations, stacking frames itself.
 
     Args:
-        configured: puts gin under the run's configuration again, to make its environments.
+        task: what the run stored of its task.
+        run: makes the task's environments, when they are asked for.
 
     Attributes:
-        task: the run's environment, closed: it only gives shapes, names and actions.
-        repeats: whether the task gave the same episodes from the same seed and actions.
         iteration: the one after which these weights were saved, from 0.
         risk: a measure of `returns` that chooses actions in place of the agent's own way, for the
             bundled agents too. The gin binding `Policy.risk` sets it.
-        ranking: maps the actions' returns to their values.
-        predict: maps states [B, *observation, stack] to returns and values of batch [B, actions].
     """
 
     def __init__(
-        self,
-        risk: risks.RiskMeasure | None = None,
-        stored_config: str | None = None,
-        configured: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext,
+        self, task: TaskInfo, run: StoredRun, risk: risks.RiskMeasure | None = None
     ) -> None:
         if risk is not None:
             risks.check("Policy.risk", risk)
-        self.settings = RunnerBindings.from_gin()
-        runner = gin.get_bindings("ResumableRunner")
-        self._configured, self._seed, self.repeats = configured, runner.get("seed", 0), True
-        self.task = factory.create_environment(self.settings, self._seed)
-        self.task.close()
-        if stored_config:
-            factory.keep_channel_order(stored_config, self.task)
-        self.agent = factory.create_agent(
-            self.task, 0, False, runner.get("device"), for_acting=True
-        )
-        self.info = self.agent.info
-        self.method = factory.method_name(self.agent)
+        self.task, self.settings, self._run = task, RunnerBindings.from_gin(), run
+        device = gin.get_bindings("ResumableRunner").get("device")
+        self.agent = factory.create_agent(task, 0, device, for_acting=True)
+        self.info, self.method = self.agent.info, factory.method_name(self.agent)
         if self.info.caveat and not isinstance(risk, risks.Mean | None):
             raise ConfigError(f"Policy.risk has no returns to measure. {self.info.caveat}")
-        if isinstance(risk, risks.EpisodeCVaR) and self.info.needs_rewards:
+        if isinstance(risk, risks.EpisodeCVaR):
+            if not self.agent.predictor().stock:
+                raise ConfigError(
+                    "Policy.risk cannot be EpisodeCVaR, which needs training. Use @CVaR()."
+                )
             risk = None  # The agent's own, which has taken the same bindings.
-        elif isinstance(risk, risks.EpisodeCVaR):
-            raise ConfigError(
-                "Policy.risk cannot be EpisodeCVaR, which needs training. Use @CVaR()."
-            )
-        self.risk, self._has_warned = risk, False
-        self.ranking = self.agent.action_ranking(risk)
-        self.iteration = -1
-        self._actor = self.new_actor()
-        self.predict = self.agent.predictor(risk)
-        self._latest: tuple[Distribution, np.ndarray] | None = None
-        self._time = 0
+        self.risk, self.predictor = risk, self.agent.predictor(risk)
+        self.iteration, self._has_warned = -1, False
+        self._player, self._is_under_way = self.new_player(), False
 
     @functools.cached_property
     def environment(self) -> Environment:
         """A fresh copy of the run's, with the same preprocessing. It is made at its first use."""
-        with self._configured():
-            return factory.create_environment(self.settings, self._seed)
+        return self._run.make_environment()
 
     @property
     def action_names(self) -> list[str]:
@@ -87,23 +71,18 @@ class Policy:
 
     @property
     def state(self) -> np.ndarray:
-        """The stacked observations that the last `act` saw, shape [*observation, stack]."""
-        return self._actor.states[0].copy()
+        """The stacked observations that the last `act` saw, shape [*observation, stack].
 
-    def new_actor(self) -> Actor:
-        task = self.task
-        return self.agent.new_actor(
-            task.observation_shape, task.observation_dtype, len(self.action_names)
-        )
+        Under `EpisodeCVaR` it is all their numbers and then the stock, shape [numbers + 1, 1].
+        """
+        return self._player.actor.now.as_array()[0]
+
+    def new_player(self) -> PredictorPlayer:
+        return PredictorPlayer(self.predictor, self.task, self.info)
 
     def reset(self) -> None:
         """Call at the start of each episode."""
-        self._actor.clear()
-        self._latest = None
-
-    def reseed(self, agent_seed: int, exploration_seed: int) -> None:
-        self.agent.reseed(agent_seed)
-        self._actor.reseed(exploration_seed)
+        self._is_under_way = False
 
     def act(self, observation: Any, epsilon: float = 0.0, reward: Reward | None = None) -> Any:
         """For the episode's next observation, the best action, or with `epsilon` a random one.
@@ -111,26 +90,13 @@ class Policy:
         It takes the task's own observations too. `reward` is what the previous action paid, which
         only `EpisodeCVaR` needs.
         """
-        return self.task.action_of(self.choose(observation, epsilon, reward))
-
-    def choose(self, observation: Any, epsilon: float = 0.0, reward: Reward | None = None) -> int:
-        """As `act`, but it gives the action's place in `action_names` and `returns`."""
-        encoded, starts = self._encoded(observation), self._latest is None
-        if self.info.needs_rewards and not starts:
-            if reward is None:
-                raise ConfigError(
-                    "An EpisodeCVaR policy needs each reward: call policy.act(observation, "
-                    "reward=reward), and policy.reset() before each episode."
-                )
-            check_number("reward", paid := np.asarray(reward).item(), -np.inf)
-            self._actor.earn([0], [min(max(paid, -1), 1) if self.settings.clip_rewards else paid])
-        self._time = 0 if starts else self._time + 1
-        times = [np.array([self._time], np.int32)] * self.info.has_clock
-        # Also before a random action, whose predicted return calibration needs.
-        self._latest = self.predict(self._actor.see(encoded[None], [starts]), *times)
-        return int(
-            self._actor.choose(lambda _: self.action_values().argmax(0, keepdims=True), epsilon)[0]
-        )
+        player, seen = self._player, self._encoded(observation)
+        if self._is_under_way:
+            player.actor.earn([self._paid(reward) if self.predictor.stock else 0.0])
+        player.epsilon = epsilon
+        (index,) = player.act(seen[None], [not self._is_under_way], lanes=[0])
+        self._is_under_way = True
+        return self.task.action_of(index)
 
     def returns(self, observations: Sequence[Any] | None = None) -> Distribution:
         """Each action's discounted return at the last `act`: batch shape [actions].
@@ -140,17 +106,18 @@ class Policy:
         """
         self.warn_of_caveat()
         if observations is None:
-            return self._prediction()[0][0]
+            return self._latest().returns[0]
         if isinstance(observations, dict) or not np.iterable(observations) or not len(observations):
             raise ConfigError("Give a list of one or more observations.")
-        actor, shape = self.new_actor(), self.state.shape
-        states = [
-            np.asarray(each, self.state.dtype)
-            if getattr(each, "shape", None) == shape
-            else actor.see(self._encoded(each)[None], [True])[0].copy()
-            for each in observations
-        ]
-        return self.agent.returns(np.array(states))
+        actor, example = self.new_player().actor, self.state
+
+        def as_state(given: Any) -> np.ndarray:
+            if getattr(given, "shape", None) == example.shape:
+                return np.asarray(given, example.dtype)
+            actor.see(self._encoded(given)[None], [True])
+            return actor.now.as_array()[0]
+
+        return self.agent.returns(np.array(list(map(as_state, observations))))
 
     def plot(self, observations: Sequence[Any], titles: Sequence[str] | None = None) -> Figure:
         """The densities of `returns`, with a panel for each observation."""
@@ -164,7 +131,7 @@ class Policy:
 
     def action_values(self) -> np.ndarray:
         """The values that chose the last action: with a forecast, the first head's."""
-        return self._prediction()[1][0]
+        return self._latest().values[0]
 
     def warn_of_caveat(self) -> None:
         if self.info.caveat and not self._has_warned:
@@ -172,22 +139,14 @@ class Policy:
             console.warn(self.info.caveat)
 
     @contextlib.contextmanager
-    def opened(self, width: int = 1, to_draw: bool = False) -> Iterator[Pool]:
+    def opened(self, width: int = 1) -> Iterator[Pool]:
         """That many environments. The first is `environment`, which stays open only if it was."""
-        if width > 1 and (wrapper := self.task.unsaved_wrapper):
-            raise ConfigError(
-                f"Each copy of this task would have to learn the statistics of its {wrapper} anew, "
-                "and would score too low. Play one episode at a time, with --num_envs 1."
-            )
         with contextlib.ExitStack() as opened:
             if "environment" not in vars(self):
                 opened.callback(self.close)
-            first = self.environment
-            with self._configured():
-                if to_draw:
-                    first.prepare_to_render()
-                pool = factory.open_pool(first, self.settings, self._seed, width, self.repeats)
-            yield opened.enter_context(contextlib.closing(pool))
+            yield opened.enter_context(
+                contextlib.closing(self._run.open_pool(self.environment, width))
+            )
 
     def close(self) -> None:
         """Closes `environment`, if it is open. Using that again makes a new one."""
@@ -215,7 +174,16 @@ class Policy:
             raise ConfigError(f"An observation must be finite, not {observation}.")
         return np.reshape(observation, shape)
 
-    def _prediction(self) -> tuple[Distribution, np.ndarray]:
-        if self._latest is None:
+    def _paid(self, reward: Reward | None) -> float:
+        if reward is None:
+            raise ConfigError(
+                "An EpisodeCVaR policy needs each reward: call policy.act(observation, "
+                "reward=reward), and policy.reset() before each episode."
+            )
+        check_number("reward", paid := np.asarray(reward).item(), -np.inf)
+        return min(max(paid, -1), 1) if self.settings.clip_rewards else paid
+
+    def _latest(self) -> Prediction:
+        if not self._is_under_way:
             raise ConfigError("Call policy.act(observation) first.")
-        return self._latest
+        return self._player.latest

@@ -11,10 +11,10 @@ import pandas as pd
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
-from dopamine_gm.agents import devices
-from dopamine_gm.config import loading, mistakes
+from dopamine_gm.config import gin_tables, loading, mistakes
 from dopamine_gm.environments import GymnasiumEnvironment, making
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.networks import devices
 from dopamine_gm.output import console
 from dopamine_gm.plugin import baselines, registration
 from dopamine_gm.runs import checkpoints
@@ -22,8 +22,8 @@ from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
 from dopamine_gm.trained.loading import load
 from dopamine_gm.trained.policy import Policy
-from dopamine_gm.training.callbacks import Callback
 from dopamine_gm.training.phases import PHASES
+from dopamine_gm.training.runner import Callback
 
 
 class Run:
@@ -90,7 +90,7 @@ def train(
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else list(gin_bindings)
     game = None if task is None else making.name_of(task)
     named = [f"game = {game!r}"] if game else []
-    with loading.set_aside(), making.given(task), devices.determinism_restored():
+    with gin_tables.set_aside(), making.given(task), devices.determinism_restored():
         sources = loading.parse(list(map(str, files)), [*bindings, *named])
         with mistakes.explained(sources):
             gin.finalize()

@@ -18,7 +18,7 @@ import gin
 import gymnasium
 from gin.config_parser import BindingStatement, ImportStatement
 
-from dopamine_gm.config import statements, tables
+from dopamine_gm.config import gin_tables, statements
 from dopamine_gm.environments import making
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.runs import user_modules
@@ -61,7 +61,7 @@ class Vetter:
         """Dopamine registers its runners too, which would unpickle files from any folder."""
         for leaf in statements.leaves(list(statements.values(config).values())):
             if isinstance(leaf, statements.Reference):
-                found = tables.configurable(leaf.name)
+                found = gin_tables.configurable(leaf.name)
                 module = getattr(found, "__module__", "")
                 is_part = "network" in module or (inspect.isfunction(found) and "agents" in module)
                 if module.startswith("dopamine.") and not is_part:

@@ -1,11 +1,14 @@
 """Renders an episode beside each action's return density. It needs no display."""
 
 import contextlib
+import dataclasses
+import itertools
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import imageio_ffmpeg
 import numpy as np
@@ -13,44 +16,40 @@ import tensorflow as tf
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from dopamine_gm.basics import seeding
 from dopamine_gm.distributions import GaussianMixture
 from dopamine_gm.errors import ConfigError, blame_task, check_integer
 from dopamine_gm.output import files, style
 from dopamine_gm.output.text_table import number
 from dopamine_gm.risk import ParetoDominance
 from dopamine_gm.trained import densities
-from dopamine_gm.trained.playing import Recorder
+from dopamine_gm.trained.playing import NumberedEpisodes
 from dopamine_gm.trained.policy import Policy
+from dopamine_gm.training import rounds
 
 MAX_STEPS = 27_000
+_PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _ENCODINGS: dict[str, dict[str, Any]] = {
     ".mp4": {"codec": "libx264", "quality": 7},
     ".gif": {
         "codec": "gif",
         "pix_fmt_out": "pal8",
         "quality": None,
-        "output_params": [
-            *(
-                "-vf",
-                "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none",
-            )
-        ],
+        "output_params": ["-vf", _PALETTE],
     },
 }
 _CHOSEN, _OTHER = style.COLOURS[1], style.COLOURS[0]
 
 
-def _check_path(out: Path) -> None:
-    if out.suffix.lower() not in _ENCODINGS:
-        raise ConfigError(f"--out must end in .mp4 or .gif, not {out.name!r}.")
-
-
 def write(policy: Policy, out: Path, seed: int = 0, max_steps: int = 1000) -> int:
     """Writes one episode, or its first `max_steps`, and returns the number of steps."""
-    _check_path(out)
+    if out.suffix.lower() not in _ENCODINGS:
+        raise ConfigError(f"--out must end in .mp4 or .gif, not {out.name!r}.")
     check_integer("--steps", max_steps, 1, MAX_STEPS)
     check_integer("--seed", seed, 0)
-    with _without_a_display(), policy.opened(to_draw=policy.task.can_draw):
+    with _without_a_display(), policy.opened():
+        if policy.environment.can_draw:
+            policy.environment.prepare_to_render()
         return _write(policy, out, seed, max_steps)
 
 
@@ -63,24 +62,19 @@ def _without_a_display() -> Iterator[None]:
         "SDL_AUDIODRIVER": os.environ.get("SDL_AUDIODRIVER", "dummy"),
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     }
-    before = {name: os.environ[name] for name in wanted if name in os.environ}
-    os.environ.update(wanted)
-    try:
+    with mock.patch.dict(os.environ, wanted):
         yield
-    finally:
-        for name in wanted:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def _write(policy: Policy, out: Path, seed: int, max_steps: int) -> int:
     pictures: list[np.ndarray] = []
-    if policy.task.can_draw:
-        Recorder(policy, seed, lambda _: pictures.append(_picture(policy))).play(0, 1)
+    policy.warn_of_caveat()
+    if policy.environment.can_draw:
+        _play(policy, seed, 1, lambda _: pictures.append(_picture(policy)))
 
     # A first play of the same episode finds axes that can stay still.
     seen: list[tuple[int, GaussianMixture]] = []
-    Recorder(policy, seed, lambda action: seen.append((action, _smooth(policy)))).play(0, max_steps)
+    _play(policy, seed, max_steps, lambda now: seen.append((now.actions[0], _smooth(policy, now))))
     actions, mixtures = zip(*seen, strict=True)
     sampled = tf.nest.map_structure(
         lambda *parts: tf.stack(parts), *mixtures[:: 1 + len(seen) // 200]
@@ -102,8 +96,14 @@ def _write(policy: Policy, out: Path, seed: int, max_steps: int) -> int:
         )
         writer.send(None)
         with contextlib.closing(writer):
-            recorder = Recorder(policy, seed, lambda action: writer.send(screen.draw(action)))
-            return recorder.play(0, max_steps).length
+            return _play(policy, seed, max_steps, lambda now: writer.send(screen.draw(now)))
+
+
+def _play(policy: Policy, seed: int, steps: int, look: Callable[[NumberedEpisodes], Any]) -> int:
+    """The seed's first episode, for at most so many steps. It gives their number."""
+    with policy.opened() as pool, seeding.own_generators(seed % 2**32):
+        lane = NumberedEpisodes(policy, pool, seed, [0], on_choice=look)
+        return sum(1 for _ in itertools.islice(rounds.play(lane, lane.player), steps))
 
 
 def _picture(policy: Policy) -> np.ndarray:
@@ -111,29 +111,32 @@ def _picture(policy: Policy) -> np.ndarray:
         return policy.environment.render()
 
 
-def _smooth(policy: Policy) -> GaussianMixture:
-    return densities.smooth(policy.scalar(policy.returns()), policy.info.return_scale)
+def _smooth(policy: Policy, now: NumberedEpisodes) -> GaussianMixture:
+    return densities.smooth(policy.scalar(now.player.latest.returns[0]), policy.info.return_scale)
 
 
+@dataclasses.dataclass
 class _Screen:
-    """The still parts are drawn once, and the rest is painted over them for each step.
+    """The still parts are drawn once, and the rest is painted over them for each step."""
 
-    Args:
-        picture: the task's first, or None if it cannot draw itself.
-        rows: the actions to show.
-    """
+    policy: Policy
+    picture: np.ndarray | None  # the task's first, if it can draw itself
+    rows: np.ndarray  # the actions to show
+    edges: np.ndarray
+    peak: float
 
-    def __init__(
-        self,
-        policy: Policy,
-        picture: np.ndarray | None,
-        rows: np.ndarray,
-        edges: np.ndarray,
-        peak: float,
-    ) -> None:
-        self._policy, self._rows, self._edges, self._peak, self._step = policy, rows, edges, peak, 0
-        self._has_goal = policy.info.needs_rewards and policy.risk is None
-        self._marks_values = not (self._has_goal or isinstance(policy.ranking, ParetoDominance))
+    def __post_init__(self) -> None:
+        policy, picture, rows, edges, self._step = (
+            self.policy,
+            self.picture,
+            self.rows,
+            self.edges,
+            0,
+        )
+        self._has_goal = bool(policy.predictor.stock) and policy.risk is None
+        self._marks_values = not (
+            self._has_goal or isinstance(policy.predictor.measure, ParetoDominance)
+        )
         self._figure = Figure((8.8, 4.48), dpi=100, layout="constrained")
         self.canvas, self._images = FigureCanvasAgg(self._figure), []
         if picture is None:
@@ -159,24 +162,25 @@ class _Screen:
         self.canvas.draw()
         self._background = self.canvas.copy_from_bbox(self._figure.bbox)
 
-    def draw(self, action: int) -> bytes:
-        returns, values, rows = _smooth(self._policy), self._policy.action_values(), self._rows
-        heights = 0.9 * np.minimum(densities.shares(returns, self._edges) / self._peak, 1)
-        x = [self._edges[0], *(self._edges[1:] + self._edges[:-1]) / 2, self._edges[-1]]
+    def draw(self, now: NumberedEpisodes) -> bytes:
+        returns, values = _smooth(self.policy, now), now.player.latest.values[0]
+        action, rows = now.actions[0], self.rows
+        heights = 0.9 * np.minimum(densities.shares(returns, self.edges) / self.peak, 1)
+        x = [self.edges[0], *(self.edges[1:] + self.edges[:-1]) / 2, self.edges[-1]]
         self._label.set_text("")
         for row, floor, shape in zip(rows, self._floors, self._shapes, strict=True):
             shape.set_xy(np.column_stack([x, floor + np.pad(heights[row], 1)]))
             shape.set_color(_CHOSEN if row == action else _OTHER)
             if row == action:
-                self._label.set_position((self._edges[2], floor + 0.85))
+                self._label.set_position((self.edges[2], floor + 0.85))
                 self._label.set_text(f"▶ chosen, at {number(values[row])}")
         self._means.set_data(returns.mean().numpy()[rows], self._floors + 0.1)
         if self._marks_values:
             self._values.set_data(values[rows], self._floors + 0.05)
         if self._has_goal:
-            self._goal.set_data([-self._policy.state[-1, 0]] * 2, [0, len(rows)])
+            self._goal.set_data([-now.player.actor.now.stock[0]] * 2, [0, len(rows)])
         for image in self._images:
-            image.set_data(_picture(self._policy))
+            image.set_data(_picture(self.policy))
         self._counter.set_text(f"step {self._step}")
         self._step += 1
 
@@ -187,7 +191,7 @@ class _Screen:
         return np.asarray(self.canvas.buffer_rgba())[..., :3].tobytes()
 
     def _legend(self) -> str:
-        if self._policy.info.caveat:
+        if self.policy.info.caveat:
             return "learned value, which is not the return's distribution"
         if self._has_goal:
             return "discounted return (| mean; the least shortfall below the dashes chooses)"

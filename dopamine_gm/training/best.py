@@ -11,7 +11,7 @@ from dopamine_gm.distributions import Particles
 
 def criterion(agent: Agent) -> Callable[[Sequence[float]], float] | None:
     """The agent's own risk measure of some scores, or None where that is their mean."""
-    measure = agent.action_ranking()
+    measure = agent.predictor().measure
     measure = measure.risk if isinstance(measure, risk.WeightedSum) else measure
     if isinstance(measure, risk.Mean | risk.ParetoDominance):
         return None

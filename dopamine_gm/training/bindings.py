@@ -6,7 +6,7 @@ from typing import Any
 
 import gin
 
-from dopamine_gm.config import tables, usage
+from dopamine_gm.config import gin_tables, usage
 from dopamine_gm.errors import ConfigError, check_flag, check_integer
 
 # By name, as only the plugin imports Dopamine.
@@ -28,7 +28,7 @@ class RunnerBindings:
 
     @classmethod
     def from_gin(cls) -> "RunnerBindings":
-        bound = usage.arguments(tables.configurable(f"{_DOPAMINE}.Runner"))
+        bound = usage.arguments(gin_tables.configurable(f"{_DOPAMINE}.Runner"))
         return cls(*(bound[field.name] for field in dataclasses.fields(cls)))
 
     def __post_init__(self) -> None:

@@ -2,10 +2,10 @@
 
 import gin
 
-from dopamine_gm import games
+from dopamine_gm.basics import games
 
 
-@gin.configurable(module="dopamine_gm.plugin.clipping")
+@gin.configurable
 def clip_for_game(game: str, clips: dict[str, float], default: float | None) -> float | None:
     """The game's entry in `clips`, under any spelling, or else `default`."""
     return {games.key(name): clip for name, clip in clips.items()}.get(

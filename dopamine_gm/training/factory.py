@@ -3,18 +3,17 @@
 import os
 from typing import Any
 
-import gin
 import tensorflow as tf
 
-from dopamine_gm import seeding
-from dopamine_gm.agents import Agent, AgentInfo, Request, devices
+from dopamine_gm.agents import Agent, AgentInfo, Request
 from dopamine_gm.agents.registry import AGENTS
-from dopamine_gm.agents.torso import Torso
+from dopamine_gm.basics import seeding
 from dopamine_gm.config import statements
 from dopamine_gm.environments import Environment, making, workers
 from dopamine_gm.environments.pool import Pool
 from dopamine_gm.errors import ConfigError, blame_task, check_choice
 from dopamine_gm.machine import cpu, nvidia
+from dopamine_gm.networks import devices
 from dopamine_gm.output import console
 from dopamine_gm.training.bindings import RunnerBindings, agent_name
 
@@ -58,40 +57,30 @@ def with_the_real_game(manifest: dict[str, Any]) -> str:
     """A checkpoint's configuration, naming the task that it was really trained on."""
     config = manifest["config"]
     game = statements.expanded(statements.values(config), {}).get("GymnasiumEnvironment.game")
-    if manifest.get("task") or not isinstance(game, str) or not (real := making.mistaken_for(game)):
+    if manifest["task"] or not isinstance(game, str) or not (real := making.mistaken_for(game)):
         return config
     return config.replace(f"game = {game!r}\n", f"game = {real!r}\n")
 
 
 def create_agent(
-    environment: Environment,
-    seed: int,
-    check_memory: bool,
-    device: str | None = None,
-    for_acting: bool = False,
-    num_envs: int = 1,
+    task: Any, seed: int, device: str | None, name: str | None = None, **request: Any
 ) -> Agent:
-    name = agent_name()
-    check_choice("create_agent.agent_name", name, AGENTS)
-    if bool(environment.reward_shape) != AGENTS[name].vector_rewards:
+    """The one of that `name`, or else the one that gin names, on the `device` that is demanded."""
+    check_choice("create_agent.agent_name", name := name or agent_name(), AGENTS)
+    if (
+        task.observation_shape is not None
+        and bool(task.reward_shape) != AGENTS[name].vector_rewards
+    ):
         raise ConfigError(
-            f"{environment.game} has {'vector' if environment.reward_shape else 'scalar'} "
+            f"{task.game} has {'vector' if task.reward_shape else 'scalar'} "
             f"rewards, which the agent {name!r} cannot learn. Vector rewards go with "
             "'mo_gm_dqn', as in gin_configs/multi_objective, and scalar ones with the others."
         )
-    request = {"check_memory": check_memory, "for_acting": for_acting, "num_envs": num_envs}
-    return create_own_agent(name, environment, seed, device, **request)
-
-
-def create_own_agent(
-    name: str, environment: Any, seed: int = 0, device: str | None = None, **request: Any
-) -> Agent:
-    """Builds a registered agent, and makes sure of the `device` that was demanded."""
     if device is not None:
         check_choice("ResumableRunner.device", device := str(device).lower(), ("gpu", "cpu"))
     # Dopamine's train command turns TF2 off.
     tf.compat.v1.enable_v2_behavior()
-    agent = AGENTS[name].build(Request(environment, seed, on_cpu=device == "cpu", **request))
+    agent = AGENTS[name].build(Request(task, seed, on_cpu=device == "cpu", **request))
     _check_device(agent.info, device)
     return agent
 
@@ -125,17 +114,3 @@ def warn_of_slow_cpu(info: AgentInfo) -> None:
     remedy = cpu.onednn_remedy(devices.uses_onednn())
     if remedy and info.library == "TensorFlow" and info.device.startswith("CPU"):
         console.warn(remedy)
-
-
-def keep_channel_order(stored_config: str, environment: Environment) -> None:
-    """Release 0.1.0 took every image's last axis for its channels, and its runs go on so."""
-    torso = Torso()
-    if torso.channels_first is not None or not torso.moves_channels(environment.observation_shape):
-        return
-    if statements.values(stored_config).get("Torso.channels_first", False) is False:
-        with gin.unlock_config():
-            gin.bind_parameter("Torso.channels_first", False)
-        console.warn(
-            f"This run takes the last axis of {environment.observation_shape} for the channels. "
-            "A new run would take the first."
-        )

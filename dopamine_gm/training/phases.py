@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dopamine_gm.agents.interface import Outcomes
+from dopamine_gm.acting.state import Outcomes
 from dopamine_gm.environments.pool import Pool
 from dopamine_gm.errors import ConfigError, check_flag, check_integer
 from dopamine_gm.runs.history import Episode
@@ -20,11 +20,11 @@ MAX_EPISODES = 1_000_000
 MAX_ENVS = 1024
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False, kw_only=True)
 class Plan:
-    """The arguments of `ResumableRunner` that shape a phase."""
+    """The settings that shape a phase, as `ResumableRunner` describes them, and Dopamine's own."""
 
-    seed: int
+    seed: int = 0
     exact_steps: bool = False
     evaluation_episodes: int | None = None
     num_envs: int = 1
@@ -38,6 +38,12 @@ class Plan:
         check_integer("ResumableRunner.num_envs", self.num_envs, 1, MAX_ENVS)
         if self.num_eval_envs is not None:
             check_integer("ResumableRunner.num_eval_envs", self.num_eval_envs, 1, MAX_ENVS)
+        self.settings = RunnerBindings.from_gin()
+        if self.exact_steps and (steps := self.settings.training_steps) % self.num_envs:
+            raise ConfigError(
+                f"With exact_steps, Runner.training_steps ({steps:,}) must be a multiple of "
+                f"ResumableRunner.num_envs ({self.num_envs}). Change one of them."
+            )
 
     @property
     def protocol(self) -> dict[str, Any]:
@@ -49,43 +55,25 @@ class Plan:
     def width(self, phase: str) -> int:
         return (phase == "eval" and self.num_eval_envs) or self.num_envs
 
-    def check_budget(self, training_steps: int) -> None:
-        if self.exact_steps and training_steps % self.num_envs:
-            raise ConfigError(
-                f"With exact_steps, Runner.training_steps ({training_steps:,}) must be a multiple "
-                f"of ResumableRunner.num_envs ({self.num_envs}). Change one of them."
-            )
-
 
 class Phase(Rounds):
-    """A round is `begin_round`, `send` and `receive`. Its seed and actions fix all that happens.
+    """Its seed and the actions fix all that happens in it.
 
     Episodes start only while the budget lasts, and each one that starts is played to its end and
     counts, so that short ones are not favoured. One environment learns until that end, as in
     Dopamine. Several would overshoot many times as far, so they learn only until the budget.
     `exact_steps` stops there too, and drops the episodes under way.
-
-    Attributes:
-        episodes: those that have ended, in that order.
-        learned: the steps that the agent learned from.
-        actions: every round's, one after another.
     """
 
     def __init__(
-        self,
-        plan: Plan,
-        iteration: int,
-        name: str,
-        budget: int,
-        pool: Pool,
-        settings: RunnerBindings,
-        steps_before: int = 0,
+        self, plan: Plan, iteration: int, name: str, budget: int, pool: Pool, steps_before: int
     ) -> None:
-        super().__init__(pool, settings, steps_before)
+        settings = plan.settings
+        super().__init__(pool, settings.max_steps_per_episode, settings.clip_rewards, steps_before)
         self.name, self.budget = name, budget
-        self.episodes: list[Episode] = []
-        self.learned = 0
-        self.actions = array.array("i")
+        self.episodes: list[Episode] = []  # those that have ended, in that order
+        self.learned = 0  # the steps that the agent learned from
+        self.actions = array.array("i")  # every round's, one after another
         self._trains = name == "train"
         self._exact = self._trains and plan.exact_steps
         self._cuts = self._trains and (plan.exact_steps or self.width > 1)
@@ -112,23 +100,21 @@ class Phase(Rounds):
         shown = self.observations, np.hstack(scores), self.lengths, self.starts, self.steps
         return zlib.crc32(b"".join(np.array(each).tobytes() for each in shown), self._checksum)
 
-    def begin_round(self) -> np.ndarray:
-        """Starts what episodes it may, and gives every lane's observation."""
+    def begin(self) -> None:
         if (idle := self.idle) and (room := self._room()):
             self.start(idle[:room])
-        observations = np.array(self.observations)
-        self._checksum = zlib.crc32(observations.data, self._checksum)
-        return observations
+        # What every lane shows in this round, and whether the agent learns from the round.
+        self.seen, self.teaches = np.array(self.observations), self.learns
+        self._checksum = zlib.crc32(self.seen.data, self._checksum)
 
     def send(self, actions: Sequence[int]) -> None:
         self.actions.extend(actions)
         super().send(actions)
 
     def receive(self) -> Outcomes:
-        learns = self.learns
         outcomes = super().receive()
         self.episodes += self.ended.values()
-        if learns:
+        if self.teaches:
             self.learned = self.steps
             if not self.learns:
                 # To the agent, each episode under way has timed out.

@@ -1,22 +1,25 @@
-"""Who chooses the actions in a phase: the agent itself, or its network for many lanes at once."""
+"""Who chooses the actions: an agent that may learn from them, or only its predictor."""
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from dopamine_gm.agents import Agent
-from dopamine_gm.agents.interface import Outcomes, Predictor
-from dopamine_gm.agents.state import Arrays, Reader
-from dopamine_gm.distributions import Distribution
-from dopamine_gm.environments.base import Environment
+from dopamine_gm.acting.actor import Actor
+from dopamine_gm.acting.predictor import Prediction, Predictor
+from dopamine_gm.acting.state import Outcomes
+from dopamine_gm.agents import Agent, AgentInfo
+from dopamine_gm.basics.arrays import Arrays, Reader
+from dopamine_gm.environments.info import TaskInfo
 from dopamine_gm.training.phases import Phase
+from dopamine_gm.training.rounds import Player, Rounds
 
 _EVALUATOR = "phase/evaluator/"
 
 
-class AgentPlayer:
-    """Lets the agent act, and learn from the steps that teach."""
+class AgentPlayer(Player):
+    """Lets the agent act in a phase, and learn from the steps that teach."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -30,20 +33,20 @@ class AgentPlayer:
         is_wide = phase.name == "train" and phase.width > 1
         return self._agent.learning_in_background() if is_wide else contextlib.nullcontext()
 
-    def play_round(self, phase: Phase) -> Outcomes:
-        agent, learns = self._agent, phase.learns
-        observations = phase.begin_round()
-        if learns and phase.width == 1:
-            agent.learn()  # first, as in Dopamine
-        phase.send(agent.act(observations, phase.starts).tolist())
-        if learns and phase.width > 1:
-            for _ in range(phase.width):
-                agent.learn()  # beside the emulators, whose results it does not see yet
-        outcomes = phase.receive()
-        agent.earn(phase.stepped, outcomes.rewards)
-        if learns or agent.eval_mode:
-            agent.observe(outcomes)
-        return outcomes
+    def choose(self, phase: Phase) -> Sequence[int]:
+        if phase.teaches and phase.width == 1:
+            self._agent.learn()  # first, as in Dopamine
+        return self._agent.act(phase.seen, phase.starts).tolist()
+
+    def meanwhile(self, phase: Phase) -> None:
+        for _ in range(phase.width) if phase.teaches and phase.width > 1 else ():
+            self._agent.learn()  # beside the emulators, whose results it does not see yet
+
+    def observe(self, phase: Phase, outcomes: Outcomes) -> None:
+        agent, mode = self._agent, self._agent.eval_mode
+        agent.eval_mode = not phase.teaches  # Past its budget, it only plays its episodes out.
+        agent.observe(outcomes)
+        agent.eval_mode = mode
 
     def state(self) -> Arrays | None:
         return self._agent.state_in_phase()
@@ -52,53 +55,50 @@ class AgentPlayer:
         self._agent.restore_in_phase(read)
 
 
-class Evaluator(AgentPlayer):
-    """Plays any agent's greedy policy in many lanes, also one that learns from a single lane."""
+class PredictorPlayer(Player):
+    """Takes a predictor's best actions in any number of lanes, or with `epsilon` random ones."""
 
-    def __init__(self, agent: Agent, environment: Environment) -> None:
-        super().__init__(agent)
-        info, shape = agent.info, environment.observation_shape
-        actions = len(environment.action_names)
-        self._actor = agent.new_actor(shape, environment.observation_dtype, actions)
-        self._predict, self._epsilon = agent.predictor(), info.epsilon_eval
+    latest: Prediction  # behind the latest actions, also where those were random
+    rows: Sequence[int]  # for each lane that was playing, its row in that
+
+    def __init__(self, predictor: Predictor, task: TaskInfo, info: AgentInfo) -> None:
+        self._predictor, self.epsilon = predictor, info.epsilon_eval
+        shape, dtype = task.observation_shape, task.observation_dtype
+        self.actor = Actor(shape, dtype, info.stack_size, len(task.action_names), predictor.stock)
+
+    def choose(self, rounds: Rounds) -> list[int]:
+        return self.act(np.array(rounds.observations), rounds.starts, rounds.playing)
+
+    def act(self, observations: Any, starts: Sequence[bool], lanes: Sequence[int]) -> list[int]:
+        """An action for every lane. Those that are not among `lanes` cost little."""
+        self.actor.see(observations, starts)
+        state, best, self.rows = self.actor.now, np.zeros(len(starts), int), lanes
+        # A power of 4, as each width is compiled anew.
+        if (width := 4 ** (((len(lanes) - 1).bit_length() + 1) // 2)) < len(starts):
+            state, self.rows = state.map(lambda x: x[np.resize(lanes, width)]), range(len(lanes))
+        self.latest = self._predictor(state)
+        best[list(lanes)] = self.latest.actions[list(self.rows)]
+        return self.actor.choose(lambda _: best, self.epsilon).tolist()
+
+    def observe(self, rounds: Any, outcomes: Outcomes) -> None:
+        self.actor.earn(outcomes.rewards)
+
+
+class Evaluator(PredictorPlayer, AgentPlayer):
+    """Plays an evaluation phase in many lanes, also for an agent that learns from a single one."""
+
+    def __init__(self, agent: Agent, task: TaskInfo) -> None:
+        PredictorPlayer.__init__(self, agent.predictor(), task, agent.info)
+        AgentPlayer.__init__(self, agent)
 
     def begin(self, phase: Phase) -> None:
         super().begin(phase)
-        self._actor.reseed(phase.agent_seed)
-
-    def play_round(self, phase: Phase) -> Outcomes:
-        def greedy(states: np.ndarray) -> np.ndarray:
-            return best_actions(self._predict, states, phase.playing)[0]
-
-        self._actor.see(phase.begin_round(), phase.starts)
-        phase.send(self._actor.choose(greedy, self._epsilon).tolist())
-        outcomes = phase.receive()
-        self._actor.earn(phase.stepped, outcomes.rewards)
-        return outcomes
+        self.actor.reseed(phase.agent_seed)
 
     def state(self) -> Arrays | None:
         own = super().state()
-        return None if own is None else own | self._actor.state(_EVALUATOR)
+        return None if own is None else own | self.actor.state(_EVALUATOR)
 
     def restore(self, read: Reader) -> None:
         super().restore(read)
-        self._actor.restore(read, _EVALUATOR)
-
-
-def best_actions(
-    predict: Predictor, states: np.ndarray, lanes: Sequence[int], *times: np.ndarray
-) -> tuple[np.ndarray, Distribution, Sequence[int]]:
-    """For states [N, ...], actions [N] that are the best in `lanes`. Idle lanes cost little.
-
-    Also the predicted returns, and the row of those for each of `lanes`. `times` [N] are for an
-    agent that has a clock.
-    """
-    # A power of 4, as each width is compiled anew.
-    width = 4 ** (((len(lanes) - 1).bit_length() + 1) // 2)
-    if width >= len(states):
-        returns, values = predict(states, *times)
-        return values.argmax(1), returns, lanes
-    returns, values = predict(*(each[np.resize(lanes, width)] for each in (states, *times)))
-    actions = np.zeros(len(states), int)
-    actions[list(lanes)] = values[: len(lanes)].argmax(1)
-    return actions, returns, range(len(lanes))
+        self.actor.restore(read, _EVALUATOR)

@@ -1,46 +1,40 @@
 """The runner behind our gin files: seeded, exactly resumable, and careful of existing work."""
 
 import contextlib
+import dataclasses
 import math
 import os
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import gin
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.agents import devices
-from dopamine_gm.agents.interface import Outcomes
 from dopamine_gm.config import usage
-from dopamine_gm.environments import rehearsal
-from dopamine_gm.errors import check_flag, check_number
+from dopamine_gm.errors import ConfigError, check_flag, check_number
+from dopamine_gm.networks import devices
 from dopamine_gm.output import console, files
 from dopamine_gm.output.text_table import number
 from dopamine_gm.runs import locks, record
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
 from dopamine_gm.runs.tasks import TaskRecord
-from dopamine_gm.training import factory, summaries
-from dopamine_gm.training.bindings import RunnerBindings
-from dopamine_gm.training.callbacks import Callback, checked
-from dopamine_gm.training.iteration import Iteration
-from dopamine_gm.training.ledger import Ledger
-from dopamine_gm.training.phases import Phase, Plan
+from dopamine_gm.training import factory, rehearsal, summaries
+from dopamine_gm.training.iteration import Iteration, IterationFactory
+from dopamine_gm.training.phases import Plan
 from dopamine_gm.training.progress import Progress
-from dopamine_gm.training.stage import Stage
+from dopamine_gm.training.run_store import RunStore
 from dopamine_gm.training.stopping import GuestSignals, StopSignals
-from dopamine_gm.training.watches import watches_for
+from dopamine_gm.training.watches import LengthWatch, LimitWatch, ScaleWatch, SupportWatch
+
+Callback = Callable[[dict[str, Any]], object]
 
 
-@gin.configurable(
-    module="dopamine_gm.plugin.runner",
-    allowlist=[
-        *("seed", "deterministic_ops", "device", "exact_steps", "evaluation_episodes"),
-        *("num_envs", "num_eval_envs", "save_minutes", "initial_weights", "callbacks"),
-    ],
-)
-class ResumableRunner:
+@gin.configurable(denylist=["base_dir", "evaluate", "check_memory"])
+@dataclasses.dataclass(eq=False)
+class ResumableRunner(Plan):
     """Runs Dopamine's train and evaluation phases, under the `Runner.*` bindings.
 
     Building it checks the configuration and writes nothing. No episode outlasts its phase, which
@@ -65,78 +59,53 @@ class ResumableRunner:
         callbacks: each is called with the figures of every iteration, once that is saved.
     """
 
-    def __init__(
-        self,
-        base_dir: str | os.PathLike[str],
-        evaluate: bool = True,
-        check_memory: bool = True,
-        seed: int = 0,
-        deterministic_ops: bool = False,
-        device: str | None = None,
-        exact_steps: bool = False,
-        evaluation_episodes: int | None = None,
-        num_envs: int = 1,
-        num_eval_envs: int | None = None,
-        save_minutes: float | None = 15.0,
-        initial_weights: str | None = None,
-        callbacks: Sequence[Callback] = (),
-    ) -> None:
-        check_flag("ResumableRunner.deterministic_ops", deterministic_ops)
-        if save_minutes is not None:
-            check_number("ResumableRunner.save_minutes", save_minutes)
-        self._callbacks = checked("ResumableRunner.callbacks", callbacks)
-        self._save_seconds = 60 * (save_minutes or math.inf)
-        episodes = evaluation_episodes if evaluate else None
-        self._plan = Plan(seed, exact_steps, episodes, num_envs, num_eval_envs)
-        self.seed = seed
-        self.folder = RunFolder(base_dir)
+    base_dir: str | os.PathLike[str]
+    evaluate: bool = True
+    check_memory: bool = True
+    deterministic_ops: bool = False
+    device: str | None = None
+    save_minutes: float | None = 15.0
+    initial_weights: str | None = None
+    callbacks: Sequence[Callback] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flag("ResumableRunner.deterministic_ops", self.deterministic_ops)
+        if self.save_minutes is not None:
+            check_number("ResumableRunner.save_minutes", self.save_minutes)
+        self.callbacks = _checked("ResumableRunner.callbacks", self.callbacks)
+        if not self.evaluate:
+            self.settings.evaluation_steps, self.evaluation_episodes = 0, None
+        self._budget = [self.settings.training_steps, self.settings.evaluation_steps]
+        self.folder = RunFolder(self.base_dir)
         if locks.is_flocked(self.folder.lock, locks.WAIT):
             # Before the memory check, which the other process's replay could make fail.
             raise locks.busy(self.folder.path)
-        if deterministic_ops:
+        if self.deterministic_ops:
             devices.ask_for_determinism()
-        self.settings = RunnerBindings.from_gin()
-        if not evaluate:
-            self.settings.evaluation_steps = 0
-        self._plan.check_budget(self.settings.training_steps)
-        self.environment = factory.create_environment(self.settings, seed)
-        try:
-            self._assemble(check_memory, device, initial_weights)
-        except BaseException:
-            self.close()
-            raise
-
-    def _assemble(
-        self, check_memory: bool, device: str | None, initial_weights: str | None
-    ) -> None:
-        seed = self.seed
-        if stored := record.stored_config(self.folder):
-            factory.keep_channel_order(stored, self.environment)
-        with devices.memory_errors():
-            self.agent = factory.create_agent(
-                self.environment, seed, check_memory, device, num_envs=self._plan.num_envs
-            )
-        self._info, self._device_chosen = self.agent.info, device is not None
-        self._watches = watches_for(self.agent, self.environment, self.settings)
-        # The names under which Dopamine's notebooks reach into a runner.
-        self._environment, self._agent = self.environment, self.agent
-        self.usage = usage.current()
-        self.config = self.usage.config
-        self._budget = [self.settings.training_steps, self.settings.evaluation_steps]
-        self._ledger = Ledger(
-            *(self.folder, self.usage, self.settings, self.environment, self.agent),
-            *(seed, self._plan.protocol),
-        )
-        if initial_weights is not None:
-            self._ledger.inherit(initial_weights)
+        self.environment = factory.create_environment(self.settings, self.seed)
+        task = self.environment.task_info
+        with contextlib.ExitStack() as on_failure, devices.memory_errors():
+            on_failure.callback(self.close)
+            request: Any = {"check_memory": self.check_memory, "num_envs": self.num_envs}
+            self.agent = factory.create_agent(task, self.seed, self.device, **request)
+            # The names under which Dopamine's notebooks reach into a runner.
+            self._environment, self._agent = self.environment, self.agent
+            self._info, self.usage = self.agent.info, usage.current()
+            self._watches: list[Any] = [SupportWatch(self.agent), ScaleWatch(self.agent)]
+            self._watches += [LengthWatch(), LimitWatch(self.environment, self.settings)]
+            self._store = RunStore(self.folder, self.usage, self, self.environment, self.agent)
+            if self.initial_weights is not None:
+                self._store.inherit(self.initial_weights)
+            on_failure.pop_all()
 
     @property
     def history(self) -> History:
-        return self._ledger.history
+        return self._store.history
 
     def run_experiment(self, callbacks: Sequence[Callback] = (), as_guest: bool = False) -> None:
         """`as_guest` is for a program of the user's, which a signal must not end by our hand."""
-        called = self._callbacks + checked("callbacks", callbacks)
+        called = [*self.callbacks, *_checked("callbacks", callbacks)]
         whole = "Any checkpoint there is whole. "
         with (
             contextlib.closing(self),
@@ -147,13 +116,13 @@ class ResumableRunner:
             task = self.rehearse(self._signals.check)
             self.folder.path.mkdir(parents=True, exist_ok=True)
             with locks.only_writer(self.folder.lock):
-                self._ledger.resume(task)
+                self._store.resume(task)
                 if len(self.history) < self.settings.num_iterations:
-                    with contextlib.closing(self.stage()) as stage:
-                        self._train(stage, called)
+                    with contextlib.closing(self.iteration_factory()) as iterations:
+                        self._train(iterations, called)
                 else:
                     self._leave_finished()
-        if not self._ledger.has_learned:
+        if not self._store.has_learned:
             console.warn(
                 f"Nothing has been learned: all {self.history.steps:,} steps were in the warm-up. "
                 f"Train longer, or lower min_replay_history ({self._info.warm_up:,})."
@@ -170,21 +139,20 @@ class ResumableRunner:
         """Closes the task, as `run_experiment` does when it ends."""
         self.environment.close()
 
-    def stage(self) -> Stage:
-        return Stage(self._plan, self.settings, self.environment, self.agent, self._ledger.repeats)
+    def iteration_factory(self) -> IterationFactory:
+        return IterationFactory(self, self.environment, self.agent, self._store.repeats)
 
     def save(self) -> None:
         """Checkpoints the iteration last added to the history."""
-        self._ledger.save()
+        self._store.save()
 
-    def _train(self, stage: Stage, callbacks: Sequence[Callback]) -> None:
+    def _train(self, iterations: IterationFactory, callbacks: Sequence[Callback]) -> None:
         def next_iteration() -> Iteration:
-            return stage.iteration(len(self.history), self.history.steps, self._budget)
+            return iterations.make(len(self.history), self.history.steps, self._budget)
 
         first, last = len(self.history), self.settings.num_iterations
-        self.agent.prepare()
         stopped = next_iteration()
-        taken_up = stopped if self._ledger.take_up(stopped, self._signals.check) else None
+        taken_up = stopped if self._store.take_up(stopped, self._signals.check) else None
         self._announce_start(taken_up)
         progress = Progress(first, last, self.settings.training_steps, self._info.warm_up)
         writer = tf.summary.create_file_writer(str(self.folder.path))
@@ -198,44 +166,41 @@ class ResumableRunner:
                 summaries.write_latest(writer, self.history)
                 progress.end_iteration(self.history.scores[-1])
                 for callback in callbacks:
-                    callback({**self.history.scores[-1], **self.agent.figures})
+                    callback({**self.history.scores[-1], **self.agent.info.figures})
         self.agent.summary_writer = None
         self._announce_end()
 
     def _play(self, iteration: Iteration, progress: Progress) -> None:
         """Plays it to its end, and adds it to the history."""
         weights = 1 if self._info.preference is None else self._info.preference
-        saved_at = time.monotonic()
-
-        def after_round(phase: Phase, outcomes: Outcomes) -> None:
-            nonlocal saved_at
-            for watch in self._watches:
-                watch(phase, outcomes)
-            for episode in phase.ended.values():
-                progress.end_episode(float(np.dot(episode.score, weights)))
-            progress.step(len(phase.stepped))
-            if self._signals.is_requested or time.monotonic() - saved_at > self._save_seconds:
-                with self._signals.saving():
-                    self._ledger.save_under_way(iteration)
-                self._signals.check()
-                saved_at = time.monotonic()
-
+        saved_at, period = time.monotonic(), 60 * (self.save_minutes or math.inf)
         while not iteration.is_over:
-            progress.start_phase(len(self.history), iteration.phase.name, iteration.phase.steps)
-            iteration.play_phase(after_round)
-            self.agent.check_finite()
-        self._ledger.add(iteration)
+            phase = iteration.phase
+            progress.start_phase(len(self.history), phase.name, phase.steps)
+            with contextlib.closing(iteration.play_phase()) as rounds:
+                for outcomes in rounds:
+                    for watch in self._watches:
+                        watch(phase, outcomes)
+                    for episode in phase.ended.values():
+                        progress.end_episode(float(np.dot(episode.score, weights)))
+                    progress.step(len(phase.stepped))
+                    if self._signals.is_requested or time.monotonic() - saved_at > period:
+                        with self._signals.saving():
+                            self._store.save_under_way(iteration)
+                        self._signals.check()
+                        saved_at = time.monotonic()
+        self._store.add(iteration)
 
     def _announce_start(self, taken_up: Iteration | None) -> None:
         first, info = len(self.history), self._info
         arithmetic = {"tf32": info.tf32, "onednn": devices.uses_onednn()}
-        self._ledger.write_record(record.start(first, info.device, **arithmetic))
-        if not self._device_chosen:
+        self._store.write_record(record.start(first, info.device, **arithmetic))
+        if self.device is None:
             factory.warn_of_unused_gpu(info)
         factory.warn_of_slow_cpu(info)
         for note in self.environment.notes:
             console.warn(note)
-        if not self._ledger.repeats:
+        if not self._store.repeats:
             console.warn(
                 f"{self.environment.game} does not repeat itself from the same seed and actions. "
                 "So this run cannot be repeated, and if it is stopped, it will go on as another "
@@ -247,10 +212,10 @@ class ResumableRunner:
                 f"The iteration under way keeps its {record.describe(taken_up.budget)}. To start "
                 f"it again, stop the run and delete {self.folder.under_way}."
             )
-        elif first and self._ledger.ran[-1] != self._budget:
+        elif first and self._store.ran[-1] != self._budget:
             console.warn(
                 f"Going on with {record.describe(self._budget)}, after an iteration with "
-                f"{record.describe(self._ledger.ran[-1])}."
+                f"{record.describe(self._store.ran[-1])}."
             )
         console.say(
             f"{'Resuming' if first or taken_up else 'Training'} {factory.method_name(self.agent)} "
@@ -266,7 +231,7 @@ class ResumableRunner:
             "No episode ended"
             if score is None
             else f"The best {phase} return was {number(score, 1)}"
-            if self._ledger.criterion is None
+            if self._store.criterion is None
             else f"The iteration with the best {phase} risk returned {number(score, 1)} on average"
         )
         console.say(
@@ -274,13 +239,22 @@ class ResumableRunner:
         )
 
     def _leave_finished(self) -> None:
-        self._ledger.leave_finished()
+        self._store.leave_finished()
         console.say(
             f"{self.folder.path} is finished, with {len(self.history)} iterations. Raise "
             "Runner.num_iterations to extend it."
         )
-        if (latest := self._ledger.ran[-1]) != self._budget:
+        if (latest := self._store.ran[-1]) != self._budget:
             console.warn(
                 f"Nothing was trained with {record.describe(self._budget)}: its last iteration "
                 f"ran with {record.describe(latest)}. For a new run, use another base_dir."
             )
+
+
+def _checked(setting: str, callbacks: Any) -> list[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    if not all(map(callable, listed)):
+        raise ConfigError(
+            f"{setting} must be a list of functions, such as [@my_callback], not {callbacks!r}."
+        )
+    return listed

@@ -1,24 +1,19 @@
 """Times a runner's own loop, without writing anything."""
 
-import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 
-from dopamine_gm.training.phases import PHASES, Phase
-from dopamine_gm.training.stage import Stage
+from dopamine_gm.training.iteration import IterationFactory
+from dopamine_gm.training.phases import PHASES
 
 _ENDLESS = 2**60
-
-
-class _Enough(Exception):
-    """Ends a timed stretch."""
 
 
 class Stopwatch:
     """Plays one endless phase, 'train' or 'eval', a stretch at a time."""
 
-    def __init__(self, stage: Stage, phase: str = "train") -> None:
-        self._iteration = stage.iteration(0, 0, [_ENDLESS * (name == phase) for name in PHASES])
+    def __init__(self, iterations: IterationFactory, phase: str = "train") -> None:
+        self._iteration = iterations.make(0, 0, [_ENDLESS * (name == phase) for name in PHASES])
 
     @property
     def steps(self) -> int:
@@ -32,37 +27,25 @@ class Stopwatch:
 
     def skip(self, steps: int) -> None:
         """Plays until the phase has that many, as to compile and to pass a warm-up."""
-        self._play_until(lambda taken: taken >= steps)
+        next(taken for taken in self._counts() if taken >= steps)
 
     def rate(self, seconds: float, period: int = 1) -> float:
         """Steps a second, over at least that long and over whole periods of steps."""
-        marks: list[tuple[float, int]] = []
-
-        def is_enough(steps: int) -> bool:
-            if steps % period:
-                return False
-            marks.append((time.perf_counter(), steps))
-            return marks[-1][0] - marks[0][0] > seconds
-
-        self._play_until(is_enough)
-        (began, before), (ended, after) = marks[0], marks[-1]
+        marks = ((time.perf_counter(), steps) for steps in self._counts() if steps % period == 0)
+        began, before = next(marks)
+        ended, after = next(mark for mark in marks if mark[0] - began > seconds)
         return (after - before) / (ended - began)
 
-    def _play_until(self, is_enough: Callable[[int], bool]) -> None:
-        def after_round(phase: Phase, _: object) -> None:
-            if is_enough(phase.steps):
-                raise _Enough
-
-        with contextlib.suppress(_Enough):
-            while True:
-                self._iteration.play_phase(after_round)
+    def _counts(self) -> Iterator[int]:
+        while True:
+            yield from (self.steps for _ in self._iteration.play_phase())
 
 
-def phase_rates(stage: Stage, skipped: int, seconds: float) -> dict[str, float]:
+def phase_rates(iterations: IterationFactory, skipped: int, seconds: float) -> dict[str, float]:
     """Each phase's steps a second, after `skipped` steps. Evaluation gets a quarter as long."""
     rates = {}
     for phase, length in zip(PHASES, (seconds, seconds / 4), strict=True):
-        stopwatch = Stopwatch(stage, phase)
+        stopwatch = Stopwatch(iterations, phase)
         stopwatch.skip(skipped)
         rates[phase] = stopwatch.rate(length, period=4)
     return rates

@@ -1,12 +1,11 @@
 """Watches the episodes for what would quietly spoil a run, and warns of each thing once."""
 
 import collections
-from collections.abc import Callable
 
 import numpy as np
 
-from dopamine_gm.agents.interface import Agent, Outcomes
-from dopamine_gm.agents.survey import Survey
+from dopamine_gm.acting.statistics import RunningStatistics
+from dopamine_gm.agents import Agent, Outcomes
 from dopamine_gm.analysis.calibration import discounted_returns
 from dopamine_gm.environments.base import Environment, Reward
 from dopamine_gm.output import console
@@ -17,17 +16,6 @@ from dopamine_gm.training.phases import Phase
 _MARGIN = 1e-6
 # How many times too large or too small a scale may be, and the steps between two looks at it.
 _FAR, _STEPS_BETWEEN_LOOKS = 50, 500
-
-
-def watches_for(
-    agent: Agent, environment: Environment, settings: RunnerBindings
-) -> list[Callable[[Phase, Outcomes], None]]:
-    return [
-        SupportWatch(agent),
-        ScaleWatch(agent),
-        LengthWatch(),
-        LimitWatch(environment, settings),
-    ]
 
 
 class SupportWatch:
@@ -41,14 +29,14 @@ class SupportWatch:
     def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
         if not self._is_on:
             return
-        for lane, reward, _, ends, terminal in zip(phase.stepped, *outcomes, strict=True):
-            self._rewards[lane].append(reward)
-            if ends:
+        for lane in phase.stepped:
+            self._rewards[lane].append(outcomes.rewards[lane])
+            if outcomes.ends[lane]:
                 rewards = np.array(self._rewards.pop(lane))
                 # An agent that finds its own scale has no support until it has.
                 self._info = self._info if self._info.support else self._agent.info
                 if self._is_on and self._info.support:
-                    self._check(rewards, terminal, *self._info.support)
+                    self._check(rewards, outcomes.terminals[lane], *self._info.support)
 
     def _check(self, rewards: np.ndarray, terminal: bool, low: float, high: float) -> None:
         returns = discounted_returns(rewards, np.zeros(len(rewards)), self._info.gamma)
@@ -87,7 +75,7 @@ class ScaleWatch:
     """For rewards far from the unit that kernel widths, floors and first outputs are set in."""
 
     def __init__(self, agent: Agent) -> None:
-        self._agent, self._survey = agent, Survey()
+        self._agent, self._statistics = agent, RunningStatistics()
         self._rewards: list[Reward] = []
         self._has_warned = False
 
@@ -97,9 +85,9 @@ class ScaleWatch:
         self._rewards += outcomes.rewards
         if len(self._rewards) < _STEPS_BETWEEN_LOOKS and not phase.is_over:
             return
-        self._survey.add_rewards(self._rewards)
+        self._statistics.add_rewards(self._rewards)
         self._rewards.clear()
-        found, assumed = self._survey.return_scale(), self._agent.info.return_scale
+        found, assumed = self._statistics.return_scale(), self._agent.info.return_scale
         if found and assumed and not 1 / _FAR < found / assumed < _FAR:
             self._has_warned = True
             remedy = "'auto', as gin_configs/gymnasium does" if assumed == 1 else f"{found:.2g}"
@@ -118,17 +106,14 @@ class LimitWatch:
             settings.max_steps_per_episode: "Runner.max_steps_per_episode",
             environment.imposed_limit: "GymnasiumEnvironment.default_time_limit",
         }
-        self._limits.pop(environment.own_limit, None)
         # CartPole's own files choose their limit, and the other suites' protocols theirs.
         is_cartpole = environment.game.startswith("CartPole")
         self._is_on = environment.suite == "gymnasium" and not is_cartpole
 
     def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
-        for lane, episode in phase.ended.items():
-            setting = self._limits.get(episode.length)
-            if self._is_on and setting and not outcomes.terminals[phase.stepped.index(lane)]:
-                self._is_on = False
-                console.warn(
-                    f"{setting} cut an episode at {episode.length:,} steps, before the task ended "
-                    "it. If you did not mean that, raise it or set it to None."
-                )
+        if self._is_on and phase.cut_short:
+            self._is_on, length = False, phase.ended[phase.cut_short[0]].length
+            console.warn(
+                f"{self._limits[length]} cut an episode at {length:,} steps, before the task ended "
+                "it. If you did not mean that, raise it or set it to None."
+            )

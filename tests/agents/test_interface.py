@@ -10,13 +10,21 @@ from hypothesis import strategies as st
 
 import dopamine_gm
 from dopamine_gm import cli
-from dopamine_gm.agents import Actor, compiled, register_agent
+from dopamine_gm.agents import Actor, register_agent
 from dopamine_gm.agents.gm_dqn import GMDQNAgent
-from dopamine_gm.agents.replay import Replay
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.experience.replay import Replay
+from dopamine_gm.networks import compiled
 from dopamine_gm.trained import export
 from tests import runs
-from tests.agents.test_learner import SMALL, assert_same_steps, batches, filled, weights_of
+from tests.learning.test_learner import (
+    SMALL,
+    assert_same_steps,
+    batches,
+    filled,
+    traced_update,
+    weights_of,
+)
 from tests.maths import seeds
 from tests.test_docs import examples
 
@@ -75,8 +83,16 @@ def test_the_split_network_serves_any_target():
         for batch in batches(agent, 3):
             agent.learner.update(batch)
     assert_same_steps(start, *map(weights_of, agents), 1e-3)
-    operations = [op.type for op in agents[0].learner.update_function.graph.get_operations()]
+    operations = [op.type for op in traced_update(agents[0]).graph.get_operations()]
     assert (operations.count("Conv2D"), operations.count("Conv2DBackpropFilter")) == (4, 1)
+
+
+def test_a_target_that_alters_states_is_told_why_it_cannot():
+    def altering(online, frozen, risk, batch):
+        return frozen(batch.next_states.map(tf.zeros_like))[:, 0]
+
+    with pytest.raises(ConfigError, match="as it is"):
+        GMDQNAgent(**SMALL, target=altering)
 
 
 def test_acting_learns_nothing_and_the_replay_is_the_one_passed_in():
@@ -89,7 +105,7 @@ def test_acting_learns_nothing_and_the_replay_is_the_one_passed_in():
     together = agent.act(frames, [True] * 50)
     assert list(together) == [agent.act(frame[None], [True])[0] for frame in frames]
     np.testing.assert_equal(agent.state(), before)
-    assert type(agent.replay) is Mine
+    assert type(agent.experience.replay) is Mine
 
 
 @given(seeds, st.integers(1, 4), st.integers(1, 3))
@@ -121,7 +137,7 @@ def test_each_environment_explores_by_itself():
     ],
 )
 def test_a_wrong_setting_is_refused_before_anything_is_traced(bindings, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiled, "trace", lambda *_: pytest.fail("It was traced."))
+    monkeypatch.setattr(compiled, "Program", lambda *_: pytest.fail("It was traced."))
     folder = runs.released(tmp_path)
     with pytest.raises(ConfigError):
         runs.run(folder, folder / "config.gin", bindings)
@@ -130,4 +146,4 @@ def test_a_wrong_setting_is_refused_before_anything_is_traced(bindings, tmp_path
 def test_a_part_that_cannot_be_traced_stops_the_run_before_its_warm_up():
     agent = GMDQNAgent(**SMALL, risk=lambda p: p.mean().numpy())
     with pytest.raises(AttributeError, match="numpy"):
-        agent.prepare()
+        agent.learn()

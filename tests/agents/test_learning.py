@@ -95,7 +95,7 @@ def test_the_expectile_decides_between_safe_and_risky(tmp_path, agent, alpha, re
 
 def run_from_the_wrong_action(runner, action):
     """A first network may be right by luck, so this one is made to prefer the other action."""
-    bias = runner.agent.learner.online.biases[-1]
+    bias = runner.agent.learner.online.last.head.bias
     rows = bias.numpy().reshape(2, -1)
     # A mixture's means are the middle third of its outputs.
     is_mixture = not isinstance(returns_at(runner, 0), Particles)
@@ -142,7 +142,9 @@ def test_every_metric_trains_on_atari_with_a_finite_loss(tmp_path, agent, bindin
     runner = runs.run(
         tmp_path, f"atari/{agent}", [*runs.TINY, "Runner.num_iterations = 1", *bindings]
     )
-    figures = runner.agent.learner.measure(runner.agent.replay.sample(np.random.default_rng(0)))
+    figures = runner.agent.learner.measure(
+        runner.agent.experience.replay.sample(np.random.default_rng(0))
+    )
     assert np.isfinite(list(figures.values())).all()
     assert figures["GradientNorm"] > 0
 

@@ -9,17 +9,25 @@ import tensorflow as tf
 
 import dopamine_gm
 from dopamine_gm import cli, metrics
-from dopamine_gm.agents import targets
-from dopamine_gm.agents.forecast import Forecast
 from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
-from dopamine_gm.agents.heads import CategoricalHead
 from dopamine_gm.agents.mmdqn import MMDQNAgent
-from dopamine_gm.agents.torso import Torso
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.learning import targets
+from dopamine_gm.networks.base import Inputs
+from dopamine_gm.networks.forecast import Forecast
+from dopamine_gm.networks.heads import CategoricalHead
+from dopamine_gm.networks.torso import Torso
 from dopamine_gm.plugin import baseline_networks
 from tests import runs
-from tests.agents.test_learner import SMALL, assert_same_steps, batches, filled, weights_of
 from tests.agents.test_learning import TOY, returns_at
+from tests.learning.test_learner import (
+    SMALL,
+    assert_same_steps,
+    batches,
+    filled,
+    stretches,
+    weights_of,
+)
 from tests.marks import slow_but
 from tests.parts import PARTS, with_state
 
@@ -176,7 +184,7 @@ def test_one_xla_program_takes_the_same_steps_as_the_split_network(kind, argumen
 def test_only_an_update_moves_a_keras_networks_own_state(jit_compile):
     agent = filled(GMDQNAgent, network=with_state, target=targets.Double(), jit_compile=jit_compile)
     (packed,), (_, dense, norm, *_) = batches(agent, 1), agent.learner.online.model.layers
-    states = np.moveaxis(agent.replay.layout.view(packed).states, 1, -1)
+    states = stretches(agent, 1)[0].states[0].frames
     expected = 0.1 * np.mean(dense(states.reshape(8, -1) / 255), 0)
     before = agent.state()
     agent.learner.measure(packed), agent.returns(states)
@@ -186,7 +194,9 @@ def test_only_an_update_moves_a_keras_networks_own_state(jit_compile):
     frozen = {name: x for name, x in agent.state().items() if name.startswith("target/")}
     np.testing.assert_equal(frozen, {name: before[name] for name in frozen})
     agent.learner.sync_target()
-    np.testing.assert_allclose(agent.learner.target(states), agent.learner.online(states))
+    np.testing.assert_allclose(
+        agent.learner.target(Inputs(states)), agent.learner.online(Inputs(states))
+    )
 
 
 def test_gin_configures_a_keras_class_and_its_layers(tmp_path):
@@ -207,7 +217,7 @@ def test_the_torsos_options_give_the_bundled_agents_the_same_network():
     theirs = baseline_networks.QuantileNetwork(3, **vars(agent.torso), num_atoms=5)
     states = rng.integers(0, 256, (4, 6, 6, 2), np.uint8)
     expected = jax.vmap(lambda state: theirs.apply({"params": weights}, state).logits)(states)
-    np.testing.assert_allclose(ours(states), expected, atol=1e-5)
+    np.testing.assert_allclose(ours(Inputs(states)), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

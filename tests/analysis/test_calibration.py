@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,6 +12,11 @@ COUNT = 20_000
 OUTCOMES = np.random.default_rng(0).normal(size=COUNT)
 
 
+def calibrate(predictions, outcomes, **options):
+    figures = calibration.by_state(predictions, outcomes, **options)
+    return types.SimpleNamespace(**{name: x.mean(0).tolist() for name, x in figures.items()})
+
+
 def predicted(stddev, particles):
     if particles:
         return Particles(np.tile(stats.norm.ppf((np.arange(50) + 0.5) / 50, 0, stddev), (COUNT, 1)))
@@ -19,7 +26,7 @@ def predicted(stddev, particles):
 @pytest.mark.parametrize("particles", [False, True])
 @pytest.mark.parametrize("stddev", [1.0, 0.5])
 def test_coverage_and_crps_of_a_normal(stddev, particles):
-    result = calibration.calibrate(predicted(stddev, particles), OUTCOMES)
+    result = calibrate(predicted(stddev, particles), OUTCOMES)
     coverages = 2 * stats.norm.cdf(stddev * stats.norm.ppf([0.75, 0.95])) - 1
     assert (result.coverage_50, result.coverage_90) == pytest.approx(tuple(coverages), abs=0.02)
     crps = np.sqrt(2 / np.pi * (1 + stddev**2)) - stddev / np.sqrt(np.pi)
@@ -29,12 +36,12 @@ def test_coverage_and_crps_of_a_normal(stddev, particles):
 
 def test_a_few_random_draws_are_calibrated():
     draws = Particles(np.random.default_rng(1).normal(size=(COUNT, 8)))
-    result = calibration.calibrate(draws, OUTCOMES, drawn=True)
+    result = calibrate(draws, OUTCOMES, drawn=True)
     assert (result.coverage_50, result.coverage_90) == pytest.approx((0.5, 0.9), abs=0.02)
 
 
 def test_an_exact_point_prediction_is_calibrated():
-    result = calibration.calibrate(Particles(np.ones((COUNT, 4))), np.ones(COUNT))
+    result = calibrate(Particles(np.ones((COUNT, 4))), np.ones(COUNT))
     assert (result.coverage_50, result.crps) == pytest.approx((0.5, 0), abs=0.02)
 
 
@@ -49,5 +56,5 @@ def test_atoms_are_calibrated_when_they_are_the_projected_truth(width, coverage)
     outcomes = np.random.default_rng(0).normal(size=4000)
     quantiles = width * stats.norm.ppf((np.arange(500) + 0.5) / 500)
     one = Categorical(np.full(500, 1 / 500), quantiles).project(-5, 5, 51)
-    found = calibration.calibrate(one.map(lambda x: tf.tile(x[None], (4000, 1))), outcomes)
+    found = calibrate(one.map(lambda x: tf.tile(x[None], (4000, 1))), outcomes)
     assert found.coverage_90 == pytest.approx(coverage, abs=0.025)

@@ -10,7 +10,7 @@ import tensorflow as tf
 import dopamine_gm
 from dopamine_gm import cli, errors
 from dopamine_gm.runs.folder import RunFolder
-from dopamine_gm.training import episodes
+from dopamine_gm.training.timing import Stopwatch
 from tests import runs, tasks
 
 CONVOLUTION = ["Torso.convolutions = [(2, 3, 4)]", "Torso.hidden_units = [4]"]
@@ -44,7 +44,7 @@ def test_an_environment_class_of_the_users_own_is_checked_too(tmp_path):
     step = runner.environment.step
     runner.environment.step = lambda action: (np.full((10, 10, 4), 0.5), *step(action)[1:])
     with pytest.raises(errors.Error, match=r"0.5, which uint8 cannot hold, at step 1"):
-        episodes.play(runner.agent, runner.environment, runner.settings)
+        Stopwatch(runner.iteration_factory()).skip(1000)
 
 
 @pytest.mark.parametrize(
@@ -102,9 +102,10 @@ def test_watch_makes_the_task_with_its_render_mode(plain, tmp_path, monkeypatch)
     assert out.read_bytes() == video
 
 
-def test_an_export_gives_the_tasks_own_actions(plain, tmp_path):
-    assert cli.main(["export", str(plain), as_task("FromFive"), f"--out={tmp_path}"]) == 0
-    outputs = tf.saved_model.load(str(tmp_path))(np.ones((1, 3, 1), np.float32))
+def test_an_export_gives_the_tasks_own_actions(tmp_path):
+    runs.run(tmp_path / "run", "cartpole/gm_dqn", on("FromFive", "Runner.num_iterations = 1"))
+    assert cli.main(["export", str(tmp_path / "run"), f"--out={tmp_path / 'model'}"]) == 0
+    outputs = tf.saved_model.load(str(tmp_path / "model"))(np.ones((1, 3, 1), np.float32))
     assert outputs["action"][0] == 5 + np.argmax(outputs["action_values"])
 
 

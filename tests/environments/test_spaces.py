@@ -49,7 +49,7 @@ def test_features_equal_gymnasiums_in_numpy_and_in_an_export(space):
     expected = np.float32([spaces.flatten(space, each) for each in samples])
     np.testing.assert_array_equal(list(map(flattener, samples)), expected)
     batch = tf.nest.map_structure(lambda *parts: tf.constant(np.array(parts)), *samples)
-    tf.nest.assert_same_structure(batch, export_inputs.signature(flattener), check_types=False)
+    tf.nest.assert_same_structure(batch, export_inputs._nested(flattener, False), check_types=False)
     np.testing.assert_array_equal(export_inputs.flatten(flattener, batch), expected)
 
 

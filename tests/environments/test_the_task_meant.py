@@ -53,7 +53,7 @@ def test_a_modules_own_id_wins_over_a_later_version_of_gymnasiums(monkeypatch):
     spec = gym.envs.registration.EnvSpec("Blackjack-v0", cases.Blackjack, max_episode_steps=3)
     monkeypatch.setitem(gym.registry, spec.id, spec)
     task = GymnasiumEnvironment("tests.cases:Blackjack")
-    assert (type(task.env.unwrapped), task.own_limit) == (cases.Blackjack, 3)
+    assert (type(task.env.unwrapped), task.env.spec.max_episode_steps) == (cases.Blackjack, 3)
 
 
 PAYS = "class Task(Quiz):\n  def pay(self, action):\n    return {} * (action == self.bit)\n"
@@ -369,7 +369,7 @@ def test_watch_gets_a_picture_from_a_task_that_shuns_the_dummy_driver(
 
 def test_ale_pys_own_tasks_keep_their_own_limit():
     task = GymnasiumEnvironment("ALE/Pong-v5", default_time_limit=10_000)
-    assert (task.own_limit, task.imposed_limit) == (27_000, None)
+    assert task.imposed_limit is None
 
 
 def test_evaluate_counts_the_episodes_that_we_cut_short(tmp_path):

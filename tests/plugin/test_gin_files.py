@@ -61,12 +61,13 @@ def values_in_use(runner):
     """Read from the parts that were built, not from gin."""
     agent = runner.agent
     if isinstance(agent, DistributionalDQN):
-        replay = agent.replay
-        sizes = replay.layout.stack_size, replay.layout.batch_size, replay.capacity
-        gamma, horizon = replay._discounts[1], replay._horizon
-        adam = list(vars(agent.learner.optimizer._adam).values())
+        replay = agent.experience.replay
+        sizes = replay.spec.stack_size, replay.spec.batch_size, replay.capacity
+        gamma, horizon = (term := agent.learner.objective.terms[0]).gamma, term.horizon
+        adam = list(vars(agent.learner.optimizer.adam).values())
         scheme = agent.replay_scheme
     else:
+        agent = agent.agent
         replay = agent._replay
         sizes = replay._stack_size, replay._batch_size, replay._replay_capacity
         gamma, horizon = replay._gamma, replay._update_horizon
@@ -137,7 +138,7 @@ def test_the_gaussian_mixture_papers_settings(game, clip, tmp_path):
     assert values_in_use(runner) == TABLE_2 | {"sticky_probability": 0.25}
     assert runner.agent.learner.optimizer._clip == clip
     assert runner.agent.metric.kernel.bandwidths == kernels.GM_BANDWIDTHS
-    assert runner.agent.head_size == 15
+    assert runner.agent.info.head_size == 15
 
 
 def test_the_multiquadric_papers_settings(tmp_path, monkeypatch):
@@ -153,7 +154,7 @@ def test_the_multiquadric_papers_settings(tmp_path, monkeypatch):
     assert runner.agent.gradient_clip is None
     assert runner.agent.metric.kernel.bandwidths == kernels.MQ_BANDWIDTHS
     assert isinstance(runner.agent.metric, metrics.MMD)
-    assert (runner.agent.metric.unbiased, runner.agent.head_size) == (False, 200)
+    assert (runner.agent.metric.unbiased, runner.agent.info.head_size) == (False, 200)
 
 
 def test_our_agents_run_and_resume_under_dopamines_stock_runner(tmp_path):

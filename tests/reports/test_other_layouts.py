@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dopamine_gm import cli
+from dopamine_gm.basics import csv_table
 from dopamine_gm.errors import ConfigError
-from dopamine_gm.output import tables
 from dopamine_gm.reports import results
 from dopamine_gm.reports.readers import read_sources
 from tests.reports.test_readers import CLEAN, curves, read, saved
@@ -126,7 +126,7 @@ def test_too_many_runs(tmp_path, monkeypatch):
 def test_numbers_come_back_across_blocks(values, mark):
     text = "game\tscore\n" + "".join(f"g\t{x:.17e}\n".replace(".", mark) for x in values)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tables, "_ROWS_IN_A_BLOCK", 5)
-        table = tables.Table("a.tsv", text, ["score"])
+        patch.setattr(csv_table, "_ROWS_IN_A_BLOCK", 5)
+        table = csv_table.Table("a.tsv", text, ["score"])
         np.testing.assert_array_equal(table.numbers("score"), values)
         assert table.cell(len(values) - 1, "score") == text.split()[-1]

@@ -65,7 +65,7 @@ def test_another_seed_leaves_no_graph_behind_and_compiles_nothing(tmp_path, monk
 
 
 def test_programs_that_differ_in_one_constant_or_within_a_loop_are_not_shared():
-    from dopamine_gm.agents import compiled
+    from dopamine_gm.networks import compiled
 
     def result(factor):
         weight = tf.Variable(float(factor > 2))

@@ -3,6 +3,7 @@ import pytest
 
 import dopamine_gm
 from dopamine_gm import cli
+from dopamine_gm.acting.predictor import Predictor
 from dopamine_gm.distributions import GaussianMixture
 from dopamine_gm.trained import evaluation
 from tests import runs
@@ -19,10 +20,9 @@ def test_a_wrong_tail_shows_for_an_action_that_the_policy_never_takes(tmp_path):
 
     def predict(states):
         each = np.broadcast_to(means, (len(states), 5, 2))
-        returns = GaussianMixture(0 * each + [0.15, 0.85], each, 0 * each + 1)
-        return returns, returns.mean().numpy() * [1, 1, 1, 0, 1]
+        return GaussianMixture(0 * each + [0.15, 0.85], each, 0 * each + 1)
 
-    policy.predict = predict
+    policy.predictor = Predictor(predict, lambda p: p.mean().numpy() * [1, 1, 1, 0, 1], None)
     found = evaluation.evaluate(policy, 4000, calibrate=True, num_envs=50)["calibration"]
     assert found["realized_cvar"] == pytest.approx(found["predicted_cvar"], abs=2)
     gaps = [each["predicted_cvar"] - each["realized_cvar"] for each in found["by_action"].values()]
@@ -52,9 +52,9 @@ def test_errors_that_cancel_over_an_episode_show_early_and_late(tmp_path):
 
     def predict(states):
         ones = np.ones((len(states), 2, 1))
-        return GaussianMixture(ones, 2.5 * ones, ones), ones[..., 0]
+        return GaussianMixture(ones, 2.5 * ones, ones)
 
-    policy.predict = predict
+    policy.predictor = Predictor(predict, GaussianMixture.mean, None)
     result = evaluation.evaluate(policy, 500, calibrate=True, num_envs=50)
     assert result["calibration"]["bias"] == pytest.approx(0, abs=0.06)
     biases = {steps: each["bias"] for steps, each in result["calibration"]["by_time"].items()}

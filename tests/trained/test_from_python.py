@@ -72,7 +72,7 @@ def test_it_runs_twice_with_its_own_tasks_and_leaves_the_caller_alone(tmp_path):
     for run, days in ((short, 2), (long, 5)):
         assert evaluation.evaluate(run.policy, 3, num_envs=3)["lengths"] == [days] * 3
     with pytest.raises(ConfigError, match="Give that again"):
-        dopamine_gm.load_policy(short.path)
+        dopamine_gm.load_policy(short.path).environment.reset()
     assert dopamine_gm.load_policy(short.path, task=functools.partial(Inventory, 2)).iteration == 1
 
 

@@ -78,7 +78,7 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_a_run_cannot_choose_what_is_called_or_imported(name, theirs):
     with pytest.raises(ConfigError, match=r"executes nothing|was not loaded"):
-        dopamine_gm.load_policy(theirs(*CALLS[name]))
+        dopamine_gm.load_policy(theirs(*CALLS[name])).environment.reset()
     assert "this" not in sys.modules
 
 
@@ -122,7 +122,7 @@ def test_nothing_is_imported_from_the_runs_folder(
     monkeypatch.chdir(tmp_path / start)
     sys.path.insert(0, "")
     with pytest.raises(ConfigError, match="in the run's own folder"):
-        dopamine_gm.load_policy(folder)
+        dopamine_gm.load_policy(folder).environment.reset()
     assert sys.path[0] == ""
     assert cli.main(["evaluate", str(folder)]) == 1
     assert "in the run's own folder" in capsys.readouterr().err
@@ -150,7 +150,7 @@ def test_an_installed_package_is_imported_only_if_it_can_hold_a_part(theirs, tmp
 
     folder = theirs("game = 'suite:make'")
     with pytest.raises(ConfigError, match="bind the same game"):
-        dopamine_gm.load_policy(folder)
+        dopamine_gm.load_policy(folder).environment.reset()
     assert dopamine_gm.load_policy(folder, gin_bindings=["game = 'suite:make'"]).iteration == 0
 
 
@@ -159,4 +159,4 @@ def test_the_users_own_modules_need_no_extra_step(theirs, tmp_path, monkeypatch,
     folder = theirs("import mine", f"{GAME} = 'mine:make'", f"{WRAPPERS} = ['mine.wrap']")
     monkeypatch.chdir(tmp_path)
     assert cli.main(["evaluate", str(folder), "--num_envs=2"]) == 0
-    assert "on mine:make" in capsys.readouterr().out
+    assert ("mine" in sys.modules, capsys.readouterr().err) == (True, "")

@@ -193,10 +193,11 @@ def test_exports_pick_the_agents_actions_with_tensorflow_alone(names, trained, t
         for _ in range(1000):
             if environment.game_over:
                 policy.reset()
-                actions.append(runner.agent.begin_episode(observation := environment.reset()))
+                observation, starts = environment.reset(), True
             else:
                 observation = environment.step(rng.integers(environment.action_space.n))[0]
-                actions.append(runner.agent.step(0.0, observation))
+                starts = False
+            actions.append(runner.agent.act(observation[None], [starts])[0])
             assert policy.act(observation) == actions[-1]
             states.append(policy.state)
         np.save(out / "states.npy", states)
@@ -239,7 +240,7 @@ def test_an_export_carries_its_risk_measure_and_replaces_only_an_export(
     outputs = tf.saved_model.load(str(tmp_path)).signatures["serving_default"](observations=states)
     values, _ = outputs.pop("action_values"), outputs.pop("action")
     returns = type(runner.agent.returns(states))(**outputs)
-    ranking = runner.agent.action_ranking(getattr(dopamine_gm.risk, risk)())
+    ranking = runner.agent.predictor(getattr(dopamine_gm.risk, risk)()).measure
     np.testing.assert_allclose(values, ranking(returns), atol=1e-5)
 
 

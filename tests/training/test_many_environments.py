@@ -16,9 +16,9 @@ from dopamine_gm import cli
 from dopamine_gm.environments import AtariEnvironment, Environment, workers
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.trained import evaluation
-from dopamine_gm.trained.playing import Recorder
 from tests import runs
 from tests.agents.test_learning import TOY
+from tests.experience.test_replay import plain
 from tests.marks import slow_but
 
 GM = "cartpole/gm_dqn"
@@ -36,6 +36,7 @@ class Diary(Environment):
     action_names: ClassVar = ["a", "b", "c"]
     observation_shape, observation_dtype = (1,), np.float32
     protocol: ClassVar = {}
+    always_repeats = True  # so that no rehearsal enters the diary
     numbers, phases = itertools.count(1), []
 
     def seed(self, seed):
@@ -90,17 +91,17 @@ def test_batches_equal_those_of_separate_episodes_by_hand(tmp_path, count, stack
     bindings += ["min_replay_history = 202", "update_period = 1000", "batch_size = 4000"]
     replay = runs.run(
         tmp_path, GM, [*bindings, f"GMDQNAgent.replay_scheme = '{scheme}'"]
-    ).agent.replay
+    ).agent.experience.replay
     learned = [steps[: 90 // count] for steps in Diary.phases]
     expected = dict(itertools.chain(*(by_hand(steps, stack, horizon) for steps in learned)))
     assert len(expected) == 360
 
-    batch = replay.layout.view(replay.sample(np.random.default_rng(0)))
+    batch = plain(replay.sample(np.random.default_rng(0)))
     for action, reward, discount, state, following in zip(*batch, strict=True):
-        after = following[:, 0].tolist() if discount else None
-        assert (action, reward, discount, state[:, 0].tolist(), after) == expected[state[-1, 0]]
+        after = following[0].tolist() if discount else None
+        assert (action, reward, discount, state[0].tolist(), after) == expected[state[0, -1]]
     # All that is drawn is recent, and is drawn equally often. So is all of the last iteration.
-    drawn, times = np.unique(batch.states[:, -1], return_counts=True)
+    drawn, times = np.unique(batch.states[..., -1], return_counts=True)
     assert stats.chisquare(times).pvalue > 0.01
     assert {step[0] for steps in learned[-count:] for step in steps[:-horizon]} <= set(drawn)
     assert not {step[0] for steps in learned[:count] for step in steps} & set(drawn)
@@ -114,7 +115,7 @@ def test_a_gin_file_means_the_same_learning_at_any_width(tmp_path):
     one, many = (runs.run(tmp_path / f"{n}", GM, [*bindings, wide(n)]) for n in (1, 8))
     for runner in (one, many):
         assert [row["steps"] for row in runner.history.scores] == [160, 320]
-        assert runner.agent.training_steps == 320
+        assert runner.agent.schedule.steps == 320
         assert runner.agent.learner.optimizer.steps.numpy() == (320 - 64) / 4
 
 
@@ -122,7 +123,7 @@ def test_episodes_under_way_at_the_budget_are_finished_but_not_learned(tmp_path,
     bindings = ["game = 'tests.tasks:Plain-v0'", "Runner.num_iterations = 2", wide(4)]
     runner = runs.run(tmp_path, GM, [*bindings, "Runner.training_steps = 22"])
     assert runner.history.logs["iteration_0"]["train_episode_lengths"] == [10] * 4
-    assert (runner.history.steps, runner.agent.replay.add_count) == (48, 48 + 8)
+    assert (runner.history.steps, runner.agent.experience.replay.add_count) == (48, 48 + 8)
     assert capsys.readouterr().err.count("learns from 6 steps an iteration") == 1
 
 
@@ -151,7 +152,7 @@ def test_many_environments_learn(tmp_path, agent):
 @pytest.mark.slow
 def test_vector_rewards(tmp_path):
     runner = runs.run(tmp_path, "multi_objective/deep_sea_treasure", [*runs.TINY, wide(3)])
-    assert runner.agent.has_learned
+    assert runner.agent.info.has_learned
     assert runner.history.scores[-1]["eval_return_1"] < 0
 
 
@@ -217,7 +218,7 @@ def test_evaluate_plays_the_same_episodes_at_any_width(tmp_path, name):
     longer = ["epsilon_eval = 0.3", "Runner.max_steps_per_episode = 150"]
     policy = dopamine_gm.load_policy(tmp_path, gin_bindings=longer)
     one, many = (evaluation.evaluate(policy, 9, 1, calibrate=True, num_envs=n) for n in (1, 6))
-    singly = [Recorder(policy, 1).play(number) for number in range(9)]
+    singly = [runs.played_by_hand(policy, 1, number) for number in range(9)]
     assert len(set(singly)) > 2
     for result in (one, many):
         assert list(zip(result["lengths"], result["scores"], strict=True)) == singly
@@ -235,8 +236,8 @@ def test_a_report_notes_a_difference_in_width(tmp_path, capsys):
 
 
 @gin.configurable
-class ForOne:
-    def add(self, observation, action, reward, terminal): ...
+class OfBytes:
+    def __init__(self, layout, capacity, update_horizon, gamma): ...
 
 
 @pytest.mark.parametrize(
@@ -247,7 +248,7 @@ class ForOne:
         (GM, ["ResumableRunner.num_eval_envs = 5000"], "num_eval_envs must be"),
         (GM, [wide(7), "ResumableRunner.exact_steps = True"], "must be a multiple"),
         (GM, [wide(64)], "too small to share between 64 environments"),
-        (GM, [wide(2), "GMDQNAgent.create_replay = @ForOne"], "takes no lane"),
+        (GM, ["GMDQNAgent.create_replay = @OfBytes"], "CHANGELOG.md says how"),
         (GM, ["ResumableRunner.save_minutes = 0"], "save_minutes must be a number"),
     ],
 )

@@ -9,6 +9,7 @@ from dopamine_gm.environments import AtariEnvironment
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.runs.folder import RunFolder
 from tests import runs
+from tests.experience.test_replay import plain
 from tests.plugin.test_gin_files import TABLE_2, values_in_use
 
 EXACT = "ResumableRunner.exact_steps = True"
@@ -25,8 +26,8 @@ def test_a_budget_of_300_steps_runs_300_on_pong(tmp_path, capsys):
         )
     rows = RunFolder(run).read_scores()
     assert [(row["steps"], row["train_return"]) for row in rows] == [("300", ""), ("600", "")]
-    assert runner.agent.replay.add_count == 600 + 2  # and the observation at each cut
-    assert runner.agent.training_steps == 600
+    assert runner.agent.experience.replay.add_count == 600 + 2  # and the observation at each cut
+    assert runner.agent.schedule.steps == 600
     assert "No episode ended" in capsys.readouterr().out
     gin.clear_config()
     assert cli.main(["status", str(run)]) == 0
@@ -40,8 +41,8 @@ def test_a_cut_episode_is_a_time_out_and_has_no_score(tmp_path):
     log = runner.history.logs["iteration_1"]
     assert (log["train_episode_lengths"], log["eval_episode_lengths"]) == ([10] * 2, [10] * 3)
     assert runner.history.steps == 50
-    replay = runner.agent.replay
-    batch = replay.layout.view(replay.gather(np.full(32, 24)))
+    replay = runner.agent.experience.replay
+    batch = plain(replay.gather(np.full(32, 24)), 0.99)
     assert (batch.discounts[0], batch.next_states[0, 0, 0]) == (pytest.approx(0.99), 5)
     assert RunFolder(tmp_path).read_info()["protocol"] == {
         "sticky_actions": False,
@@ -108,7 +109,7 @@ def test_returns_that_leave_the_support_get_one_warning(
 
 def test_c51s_support_can_start_at_0_and_warns_too(tmp_path, capsys):
     bindings = [*PLAIN, "JaxRainbowAgent.vmax = 2", "Runner.evaluation_steps = 0"]
-    support = runs.run(tmp_path, "cartpole/c51", bindings).agent._support
+    support = runs.run(tmp_path, "cartpole/c51", bindings).agent.agent._support
     np.testing.assert_allclose(support, np.linspace(0, 2, 51), atol=1e-6)
     assert "support, 0 to 2" in capsys.readouterr().err
 
@@ -140,7 +141,7 @@ def test_dopamines_published_settings(tmp_path, monkeypatch, agent, horizon, rat
         "adam": [rate, 0.9, 0.999, epsilon],
         "replay_scheme": scheme,
     }
-    assert type(runner.agent.network_def).__module__ == "dopamine.jax.networks"
+    assert type(runner.agent.agent.network_def).__module__ == "dopamine.jax.networks"
 
 
 def test_atari_100k_is_100000_steps_for_every_agent():

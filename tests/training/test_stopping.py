@@ -11,6 +11,7 @@ import pytest
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.runs import checkpoints
 from dopamine_gm.runs.folder import RunFolder
+from dopamine_gm.training import rehearsal
 from dopamine_gm.training.progress import Progress
 from tests import runs
 from tests.marks import slow_but
@@ -110,7 +111,7 @@ def test_what_cannot_be_taken_up_starts_its_iteration_again(tmp_path, capsys, ro
         path.write_bytes(path.read_bytes()[:-100])
     else:
         # Its last few steps pay more than they will when they are retraced.
-        step, count = Plain.step, itertools.count()
+        step, count = Plain.step, itertools.count(-3 * rehearsal.STEPS)
 
         def generous(task, action):
             observation, reward, *rest = step(task, action)

@@ -9,9 +9,9 @@ from typing import TextIO
 
 import numpy as np
 
-from dopamine_gm import games
+from dopamine_gm.basics import csv_table, games
 from dopamine_gm.errors import ConfigError
-from dopamine_gm.output import files, tables
+from dopamine_gm.output import files
 from dopamine_gm.reports import atari_scores
 from dopamine_gm.reports.readers import columns, folders, long_form, monitor, published
 from dopamine_gm.reports.results import Run
@@ -138,7 +138,7 @@ class _Finder:
         if published.is_wanted(path, self._returns):
             try:
                 yield from self._visit(path)
-            except tables.UnknownLayout as error:
+            except csv_table.UnknownLayout as error:
                 self._left_out.append(str(error))
 
     def _file(self, path: Path) -> list[Run]:
@@ -156,11 +156,11 @@ class _Finder:
                 return published.read_mmdrl(path, file.read())
             try:
                 return self._table(path, file)
-            except tables.UnknownLayout as error:
-                raise tables.UnknownLayout(f"{error}{columns.advice(error.titles)}") from None
+            except csv_table.UnknownLayout as error:
+                raise csv_table.UnknownLayout(f"{error}{columns.advice(error.titles)}") from None
 
     def _table(self, path: Path, file: TextIO) -> list[Run]:
-        table = tables.Table(
+        table = csv_table.Table(
             path, file, ["score"] if self._titles else long_form.KEYS, self._titles
         )
         if table.lines and not table.has("iteration") and "[" in table.cell(0, "score"):
@@ -168,7 +168,7 @@ class _Finder:
         unmet = [title for title in self._titles.values() if not table.has_title(title)]
         is_described = len(unmet) < len(self._titles)
         if is_described and unmet:
-            raise tables.UnknownLayout(
+            raise csv_table.UnknownLayout(
                 f"{path} has no column {unmet[0]!r}.", [*table.titles.values()]
             )
         return long_form.read(table, self._returns, self._notes, is_described)

@@ -46,11 +46,8 @@ def _digest(folder: RunFolder, info: dict[str, Any]) -> str:
     if "digest_version" in info:
         return info["settings_digest"]
     # The checkpoints are often left behind when results are copied off a cluster.
-    config = (
-        folder.config.read_text("utf-8-sig")
-        if folder.config.exists()
-        else record.stored_config(folder)
-    )
+    has_file = folder.config.exists()
+    config = record.open_config(folder.config).read() if has_file else record.stored_config(folder)
     return release_1.digest(config) if config else info["settings_digest"]
 
 

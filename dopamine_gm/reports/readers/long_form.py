@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dopamine_gm.output.tables import LONG_FORM, Table, UnknownLayout
+from dopamine_gm.basics.csv_table import LONG_FORM, Table, UnknownLayout
 from dopamine_gm.reports.readers import columns
 from dopamine_gm.reports.results import PROTOCOL, UNKNOWN_GAME, Run, axes_of, check_count
 
@@ -108,19 +108,9 @@ class _Rows:
         frames = self._frames[rows] if has_curve and self._frames is not None else None
         cells = {name: self._text(name, first) for name in PROTOCOL} | {"returns": kind}
         protocol = {name: _FLAGS.get(cell.lower(), cell) for name, cell in cells.items() if cell}
-        return Run(
-            *(
-                method,
-                self._text("game", first) or UNKNOWN_GAME,
-                seed,
-                iterations,
-                frames,
-                self.scores[rows],
-            ),
-            *(protocol, "csv"),
-            has_curve=has_curve,
-            axes=self._axes_in(method, first),
-        )
+        game, axes = self._text("game", first) or UNKNOWN_GAME, self._axes_in(method, first)
+        curve = iterations, frames, self.scores[rows]
+        return Run(method, game, seed, *curve, protocol, "csv", has_curve=has_curve, axes=axes)
 
     def _axes_in(self, method: str, row: int) -> dict[str, str]:
         """Those that its name shows, in that order."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from dopamine_gm.output import tables
+from dopamine_gm.basics import csv_table
 from dopamine_gm.reports import atari_scores
 from dopamine_gm.reports.readers import folders
 from dopamine_gm.reports.results import UNKNOWN_GAME, Run
@@ -48,7 +48,7 @@ def read(path: Path, file: TextIO) -> Log:
     # Not as JSON, whose quotes and comma a spreadsheet changes.
     game = re.search(r'env_id"+\s*:\s*"+(?!None")([^"]+)', "".join(top))
     start = re.search(r't_start"+\s*:\s*([0-9]+(\.[0-9]+)?)', "".join(top))
-    table = tables.Table(path, itertools.chain(top, file), _COLUMNS)
+    table = csv_table.Table(path, itertools.chain(top, file), _COLUMNS)
     returns, lengths, times = columns = [table.numbers(name) for name in _COLUMNS]
     for name, values in zip(_COLUMNS, columns, strict=True):
         if np.isnan(values).any():
@@ -66,7 +66,7 @@ def read(path: Path, file: TextIO) -> Log:
     )
 
 
-def _on_one_clock(times: np.ndarray, table: tables.Table) -> np.ndarray:
+def _on_one_clock(times: np.ndarray, table: csv_table.Table) -> np.ndarray:
     """A run that was resumed appends to its file, with a clock that starts again from 0."""
     falls = np.diff(times, prepend=0) < 0
     if len(times) > 2 and falls[1:].all():

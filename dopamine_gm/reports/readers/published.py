@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from dopamine_gm.basics import csv_table
 from dopamine_gm.errors import ConfigError
-from dopamine_gm.output import tables
 from dopamine_gm.reports import atari_scores
 from dopamine_gm.reports.results import Run, atari_run, check_count
 
@@ -32,7 +32,7 @@ def read_mmdrl(path: Path, text: str) -> list[Run]:
     method, returns = MMDRL_FILE.findall(path.name.lower())[0]
     seeds: collections.Counter[str] = collections.Counter()
     runs = []
-    for line, (game, *cells) in tables.rows_of(text, ",", path):
+    for line, (game, *cells) in csv_table.rows_of(text, ",", path):
         try:
             scores = [float(cell or "nan") for cell in cells or [game]]
         except ValueError:
@@ -57,7 +57,7 @@ def read_mmdrl(path: Path, text: str) -> list[Run]:
     return runs
 
 
-def read_multiquadric(table: tables.Table) -> list[Run]:
+def read_multiquadric(table: csv_table.Table) -> list[Run]:
     """Killingberg and Langseth (2023): one run a row, its scores as 'Float32[...]'."""
     seeds: collections.Counter[tuple[str, str]] = collections.Counter()
     runs = []
@@ -93,20 +93,22 @@ def read_json(path: Path, text: str) -> list[Run]:
             if isinstance(error, json.JSONDecodeError)
             else ""
         )
-        raise tables.UnknownLayout(f"{path} is not whole JSON{place}. Save it again.") from None
+        raise csv_table.UnknownLayout(f"{path} is not whole JSON{place}. Save it again.") from None
     return _of_records(path, content) if isinstance(content, list) else _by_game(path, content)
 
 
 def _by_game(path: Path, content: Any) -> list[Run]:
     """{game: [each run's final score]}, as shared for rliable, or one of those for each method."""
     if not (isinstance(content, dict) and content):
-        raise tables.UnknownLayout(f'{path} holds no scores. Write them as {{"Pong": [18, 19.5]}}.')
+        raise csv_table.UnknownLayout(
+            f'{path} holds no scores. Write them as {{"Pong": [18, 19.5]}}.'
+        )
     is_nested = all(isinstance(each, dict) for each in content.values())
     finals = []
     for method, by_game in (content if is_nested else {path.stem: content}).items():
         for game, scores in by_game.items():
             if not (isinstance(scores, list) and all(map(_is_score, scores))):
-                raise tables.UnknownLayout(
+                raise csv_table.UnknownLayout(
                     f"{path} has no list of final scores under {game!r}. Give one number for each "
                     'run, as in {"Pong": [18, 19.5]}.'
                 )
@@ -143,14 +145,14 @@ def _of_records(path: Path, records: list[Any]) -> list[Run]:
         where = f"{path}, record {number},"
         for key in ("Agent", "Iteration", "Value"):
             if not (isinstance(record, dict) and key in record):
-                raise tables.UnknownLayout(
+                raise csv_table.UnknownLayout(
                     f"{where} has no {key}. Dopamine's records have Agent, Iteration and Value."
                 )
         try:
             value = float("nan" if record["Value"] is None else record["Value"])
             values[str(record["Agent"])][int(record["Iteration"])].append(value)
         except (ValueError, TypeError, OverflowError):
-            raise tables.UnknownLayout(
+            raise csv_table.UnknownLayout(
                 f"{where} needs numbers as its Iteration and Value."
             ) from None
 

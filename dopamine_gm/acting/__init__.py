@@ -1,0 +1,1 @@
+"""From observations to actions: states, predictors, exploration, units and the stock."""

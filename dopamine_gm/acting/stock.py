@@ -1,0 +1,89 @@
+"""The stock: one more input, through which `EpisodeCVaR` remembers an episode's rewards so far.
+
+It starts at c₀ and moves as c ← (c + r) / γ. So c + Z is below 0 exactly where the whole
+episode's return ends below -c₀ (Bäuerle and Ott 2011; Pires et al. 2025).
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from dopamine_gm.acting.state import State
+from dopamine_gm.basics.arrays import WEIGHTS, Arrays, Reader
+from dopamine_gm.networks import compiled
+from dopamine_gm.risk import EpisodeCVaR
+
+_CANDIDATES = 256  # for c₀
+_MARGIN = 0.1  # of the range's width, on each side
+_NEGLIGIBLE = 1e-4  # a discount past which rewards are left out of a sum
+_LARGEST = 1e30  # A stock grows as γ⁻ᵗ, and must stay finite.
+
+
+class Stock:
+    """How stocks start and move, and the range of them in which an episode's goal is in doubt.
+
+    Beyond that range the best action no longer depends on the stock. It comes from the least and
+    the greatest return seen, and so widens as training meets new records.
+
+    Args:
+        returns_of: from a `State` to the returns that choose actions.
+
+    Attributes:
+        range: a variable that holds its two ends.
+    """
+
+    def __init__(
+        self, measure: EpisodeCVaR, gamma: float, returns_of: Callable[[State], Any], device: str
+    ) -> None:
+        self.measure, self._gamma, self._returns_of = measure, gamma, returns_of
+        # Row k holds each environment's discounted sum of rewards from k steps ago until now.
+        self._sums, self._records = np.zeros((0, 1)), np.zeros(2)
+        self.range = tf.Variable(tf.zeros(2))
+        self.first = compiled.Function(self.best_first, device)
+
+    def best_first(self, frames: tf.Tensor) -> tf.Tensor:
+        """c₀, for an episode's first frames [*observation, stack]."""
+        stocks = tf.linspace(self.range[0], self.range[1], _CANDIDATES)
+        returns = self._returns_of(State(tf.repeat(frames[None], _CANDIDATES, 0), stock=stocks))
+        return tf.gather(stocks, tf.argmax(self.measure.bound(stocks, returns)))
+
+    def after(self, stocks: Any, rewards: Any) -> Any:
+        """For arrays or tensors of shape [B]."""
+        clip = tf.clip_by_value if tf.is_tensor(stocks) else np.clip
+        return clip((stocks + rewards) / self._gamma, -_LARGEST, _LARGEST)
+
+    def at(self, shares: tf.Tensor) -> tf.Tensor:
+        """The stocks that lie those shares of the way through the range."""
+        return self.range[0] + shares * (self.range[1] - self.range[0])
+
+    def feature(self, stocks: tf.Tensor) -> tf.Tensor:
+        """As the network sees them: from -2 to 2 over the range."""
+        low, high = self.range[0], self.range[1]
+        return 4 * tf.math.divide_no_nan(tf.clip_by_value(stocks, low, high) - low, high - low) - 2
+
+    def note(self, rewards: Sequence[float], ends: Sequence[bool]) -> None:
+        """Takes one reward for each environment. As in a return, later rewards count for less."""
+        discounts = self._gamma ** np.arange(1, len(self._sums) + 1)[:, None]
+        # A sum of 0 is dropped for good: a later start then gives the same, less discounted.
+        goes_on = (self._sums != 0) & (discounts > _NEGLIGIBLE)
+        sums = np.vstack([rewards, (self._sums + discounts * rewards) * goes_on])
+        records = min(self._records[0], sums.min()), max(self._records[1], sums.max())
+        sums *= np.logical_not(ends)
+        self._sums = sums[: np.flatnonzero(sums.any(1)).max(initial=-1) + 1]
+        if records != tuple(self._records):
+            self._set_records(records)
+
+    def state(self) -> Arrays:
+        return {f"{WEIGHTS}stock/records": self._records, "stock/sums": self._sums}
+
+    def restore(self, read: Reader, weights_only: bool) -> None:
+        self._set_records(read(f"{WEIGHTS}stock/records"))
+        if not weights_only:
+            self._sums = read("stock/sums")
+
+    def _set_records(self, records: Any) -> None:
+        self._records = least, greatest = np.array(records)
+        margin = _MARGIN * (greatest - least)
+        self.range.assign(np.array([-greatest - margin, -least + margin], np.float32))

@@ -1,0 +1,1 @@
+"""What an agent has lived through, and when it is drawn to learn from."""

@@ -1,0 +1,98 @@
+"""Stretches of consecutive steps: the form in which any experience reaches the learner."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from dopamine_gm.acting.state import EXTRAS, Outcomes, State
+from dopamine_gm.basics.arrays import Arrays, Reader
+
+
+class Transitions(NamedTuple):
+    """B of them. The Bellman target is rewards + discounts * (the return at next_states)."""
+
+    actions: Any  # [B]
+    rewards: Any  # [B], or [B, objectives]: the discounted sum
+    discounts: Any  # [B]: γⁿ, or 0 after a real end
+    states: State
+    next_states: State
+
+
+class Steps(NamedTuple):
+    """B stretches of T steps, each within one episode, as arrays or as tensors.
+
+    Frames are large, so states are there only at the times that `Spec.times` asks for. A stretch
+    that ends early gives its last state at every later time.
+    """
+
+    states: dict[int, State]  # by the time since the stretch's start
+    actions: Any  # [B, T] of int32
+    rewards: Any  # [B, T] or [B, T, objectives] of float32, and 0 after the episode's end
+    lengths: Any  # [B] of int32: how many of the T steps the episode still had
+    ends: Any  # [B] of int32: 1 if the last of those really ended it, and 0 for a time-out or none
+    weights: Any = None  # [B] of float32, unless all count alike
+
+    def transitions(self, horizon: int, gamma: float) -> Transitions:
+        """The first `horizon` steps of each stretch, as one."""
+        powers = (gamma ** np.arange(horizon + 1)).astype(np.float32)
+        by_step = powers[:-1].reshape(-1, *[1] * (len(self.rewards.shape) - 2))
+        has_ended = tf.equal(self.ends, 1) & (self.lengths <= horizon)
+        return Transitions(
+            self.actions[:, 0],
+            tf.reduce_sum(self.rewards[:, :horizon] * by_step, 1),
+            tf.where(has_ended, 0.0, tf.gather(powers, tf.minimum(self.lengths, horizon))),
+            self.states[0],
+            self.states[horizon],
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """The shape of the `Steps` that a learner wants, and of what fills them."""
+
+    batch_size: int
+    stack_size: int
+    observation_shape: tuple[int, ...]
+    observation_dtype: Any
+    reward_shape: tuple[int, ...] = ()
+    times: tuple[int, ...] = (0, 1)  # at which it wants states. The last is a stretch's length.
+    extras: tuple[str, ...] = ()  # the names of those that its states need; see `State`
+    weighted: bool = False  # whether stretches have weights, and their distances are wanted back
+    num_envs: int = 1  # how many environments give the steps
+
+    def blank(self) -> Steps:
+        size, length = self.batch_size, self.times[-1]
+        frames = np.zeros((size, *self.observation_shape, self.stack_size), self.observation_dtype)
+        state = State(frames, **{name: np.zeros(size, EXTRAS[name]) for name in self.extras})
+        return Steps(
+            dict.fromkeys(self.times, state),
+            np.zeros((size, length), np.int32),
+            np.zeros((size, length, *self.reward_shape), np.float32),
+            np.full(size, length, np.int32),
+            np.zeros(size, np.int32),
+            np.ones(size, np.float32) if self.weighted else None,
+        )
+
+
+class Experience(Protocol):
+    """Where an agent's steps go, and what decides when it learns from them."""
+
+    def add(self, before: State, actions: np.ndarray, outcomes: Outcomes, after: State) -> None:
+        """One step of each environment. `after` has the extras that go with the outcomes."""
+
+    def due(self, step: int, rng: np.random.Generator) -> Iterator[Steps]:
+        """What to learn from at that step of training, which is often nothing."""
+
+    @property
+    def wants_feedback(self) -> bool:
+        """Whether `feedback` is due now. It makes the host wait for the device."""
+
+    def feedback(self, distances: np.ndarray) -> None:
+        """Each weighted stretch's distance from its target, for the latest batches."""
+
+    def state(self) -> Arrays: ...
+
+    def restore(self, read: Reader) -> None: ...

@@ -1,0 +1,1 @@
+"""The learner, the terms of its loss, their targets, and the optimizer."""

@@ -1,0 +1,124 @@
+"""Adam with global-norm clipping, in one pass over each weight."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+import gin
+import tensorflow as tf
+
+from dopamine_gm.errors import check_integer, check_number
+
+
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class FallingRate:
+    """A learning rate that falls in a line over so many `updates`, and then stays at `last`.
+
+    It serves our agents and the bundled ones.
+    """
+
+    first: float = 1e-3
+    last: float = 1e-4
+    updates: int = 10_000
+
+    def __post_init__(self) -> None:
+        check_number("FallingRate.first", self.first)
+        check_number("FallingRate.last", self.last)
+        check_integer("FallingRate.updates", self.updates)
+
+    def __call__(self, done: Any) -> Any:
+        """In the operators that TensorFlow and JAX share."""
+        left = 1 - done / self.updates
+        return self.last + (self.first - self.last) * (left + abs(left)) / 2
+
+    def __float__(self) -> float:
+        """For Dopamine's log."""
+        return float(self.first)
+
+
+@gin.configurable
+@dataclasses.dataclass
+class Adam:
+    """Kingma and Ba (2015), Algorithm 1. The defaults are GM's Table 2.
+
+    `epsilon` is added to the root of the bias-corrected second moment, as in Optax and so in the
+    bundled agents. TensorFlow and Keras add it before the correction, which makes it 30 times as
+    large at the start.
+    """
+
+    learning_rate: float | FallingRate = 5e-5
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 0.01 / 32
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.learning_rate, FallingRate):
+            check_number("Adam.learning_rate", self.learning_rate)
+        check_number("Adam.beta1", self.beta1, 0, 1, "[)")
+        check_number("Adam.beta2", self.beta2, 0, 1, "[)")
+        check_number("Adam.epsilon", self.epsilon)
+
+
+@dataclasses.dataclass
+class Optimizer:
+    """Adam's state for some weights. Those named in `apart` are clipped by their own norm."""
+
+    adam: Adam
+    weights: dict[str, tf.Variable]
+    clip: float | None
+    apart: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        self.steps = tf.Variable(0, dtype=tf.int64)
+        self.variables = {"steps": self.steps} | {
+            f"{moment}/{name}": tf.Variable(tf.zeros_like(weight))
+            for moment in "mv"
+            for name, weight in self.weights.items()
+        }
+
+    def apply(self, gradients: dict[str, tf.Tensor], in_xla: bool = False) -> tf.Tensor:
+        """Takes one step, and returns the gradients' global norm before clipping."""
+        adam = self.adam
+        # An embedding's gradient is sparse.
+        named = {name: tf.convert_to_tensor(gradients[name]) for name in self.weights}
+        apart = {name: named.pop(name) for name in self.apart}
+        clipped, norm = self._clipped(named, in_xla)
+        if apart:
+            clipped |= self._clipped(apart, in_xla)[0]
+        steps = tf.cast(self.steps.assign_add(1), tf.float64)
+        powers = [tf.constant(beta, tf.float64) ** steps for beta in (adam.beta1, adam.beta2)]
+        rate = adam.learning_rate
+        if isinstance(rate, FallingRate):
+            rate = tf.cast(rate(steps - 1), tf.float32)
+        for name, weight in self.weights.items():
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight.handle,
+                m=self.variables[f"m/{name}"].handle,
+                v=self.variables[f"v/{name}"].handle,
+                beta1_power=tf.cast(powers[0], tf.float32),
+                beta2_power=tf.cast(powers[1], tf.float32),
+                lr=rate,
+                beta1=adam.beta1,
+                beta2=adam.beta2,
+                epsilon=tf.cast(adam.epsilon * tf.sqrt(1 - powers[1]), tf.float32),
+                grad=clipped[name],
+            )
+        return norm
+
+    def _clipped(
+        self, gradients: dict[str, tf.Tensor], in_xla: bool
+    ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(each) for each in gradients.values()]))
+        if self.clip is None:
+            return gradients, norm
+        if in_xla:
+            # XLA fuses the product into Adam's step, while a branch would make a GPU wait.
+            factor = tf.where(norm > self.clip, self.clip / norm, 1.0)
+            return {name: each * factor for name, each in gradients.items()}, norm
+        clipped = tf.cond(
+            norm > self.clip,
+            lambda: {name: each * (self.clip / norm) for name, each in gradients.items()},
+            lambda: gradients,
+        )
+        return clipped, norm

@@ -1,0 +1,1 @@
+"""Torsos, heads and Keras models, and how they are compiled and placed."""

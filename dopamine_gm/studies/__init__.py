@@ -1,1 +1,0 @@
-"""The `fit` and `contraction` commands."""
