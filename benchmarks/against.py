@@ -1,6 +1,8 @@
 """Training speed on Asterix, as a ratio to that of an earlier commit. The two take turns.
 
 python -m benchmarks.against COMMIT [--rounds 30] [--seconds 1.5] [NAME ...]
+
+A NAME is one from `benchmarks.speed`, or a shipped file such as minatar/gm_dqn.
 """
 
 import argparse
@@ -23,7 +25,10 @@ def main() -> None:
         print(f"| agent | steps/s | at {options.commit} | ratio: median (quartiles) |")
         print("|---" * 4 + "|")
         for name in options.names:
-            workers = [Worker(recorded, *CONTENDERS[name], tree=tree) for tree in (".", earlier)]
+            workers = [
+                Worker(recorded, *CONTENDERS.get(name, (name, [])), tree=tree)
+                for tree in (".", earlier)
+            ]
             for worker in workers:
                 worker.ask("rate", 1.0)  # compiles
             rates = in_turns(workers, options.rounds, "rate", options.seconds)

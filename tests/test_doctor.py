@@ -26,8 +26,7 @@ def test_the_whole_command(tmp_path):
 
 
 def test_every_shipped_metric_and_kernel_has_a_case():
-    from dopamine_gm import kernels
-    from dopamine_gm.maths import losses
+    from dopamine_gm import kernels, losses
 
     classes = [each for module in (metrics, kernels, losses) for each in vars(module).values()]
     shipped = {

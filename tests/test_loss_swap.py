@@ -9,7 +9,7 @@ from dopamine.jax.agents.quantile import quantile_agent
 
 from dopamine_gm import kernels, metrics
 from dopamine_gm.distributions import Particles
-from dopamine_gm.maths.losses import QuantileHuber
+from dopamine_gm.losses import QuantileHuber
 from dopamine_gm.plugin.baseline_networks import QuantileNetwork
 
 

@@ -8,7 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from dopamine_gm import metrics
+from dopamine_gm import (
+    losses,  # noqa: F401 (for gin)
+    metrics,
+)
 from dopamine_gm import risk as risks
 from dopamine_gm.acting.units import Units
 from dopamine_gm.errors import (
@@ -24,7 +27,6 @@ from dopamine_gm.experience.steps import Spec
 from dopamine_gm.learning import targets
 from dopamine_gm.learning.optimizer import Adam
 from dopamine_gm.learning.schedule import check_schedule, linearly_decaying_epsilon
-from dopamine_gm.maths import losses  # noqa: F401 (for gin)
 from dopamine_gm.networks.forecast import Forecast
 from dopamine_gm.networks.heads import Head
 from dopamine_gm.networks.impala import Impala  # noqa: F401 (for gin)

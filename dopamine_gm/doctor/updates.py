@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import kernels, metrics
+from dopamine_gm import kernels, losses, metrics
 from dopamine_gm.agents.distributional_dqn import DistributionalDQN
 from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
 from dopamine_gm.agents.mmdqn import MMDQNAgent
 from dopamine_gm.experience.steps import Steps
-from dopamine_gm.maths import losses
 from dopamine_gm.networks.heads import CategoricalHead
 from dopamine_gm.networks.torso import Torso
 

@@ -14,7 +14,7 @@ from dopamine_gm.distributions import Distribution
 from dopamine_gm.experience.steps import Steps, Transitions
 from dopamine_gm.learning.targets import Returns, Target
 from dopamine_gm.learning.update_rules import UpdateRule
-from dopamine_gm.maths.losses import weights_log_loss
+from dopamine_gm.losses import weights_log_loss
 from dopamine_gm.metrics import Metric
 from dopamine_gm.networks.base import Network
 from dopamine_gm.risk import Mean, RiskMeasure

@@ -21,7 +21,6 @@ _MOVED = {
     "agents.targets": ("learning.targets", "Greedy|Double|Munchausen"),
     "agents.update_rules": ("learning.update_rules", "TemporalDifference|StochasticApproximation"),
     "agents.units": ("acting.units", "Units"),
-    "losses": ("maths.losses", "QuantileHuber|KullbackLeibler"),
     "plugin.runner": ("training.runner", "ResumableRunner"),
     "plugin.clipping": ("training.clipping", "clip_for_game"),
     "plugin.policy": ("trained.policy", "Policy"),

@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import dopamine_gm
-from dopamine_gm import risk
+from dopamine_gm import losses, risk
 from dopamine_gm.acting.state import State
 from dopamine_gm.acting.statistics import RunningStatistics
 from dopamine_gm.distributions import GaussianMixture
 from dopamine_gm.errors import ConfigError
-from dopamine_gm.maths import losses
 from dopamine_gm.networks.base import Inputs
 from dopamine_gm.trained import evaluation
 from tests import runs

@@ -101,7 +101,7 @@ def run_from_the_wrong_action(runner, action):
     is_mixture = not isinstance(returns_at(runner, 0), Particles)
     np.split(rows[action], 3 if is_mixture else 1)[is_mixture][:] += 1.0
     bias.assign(rows.ravel())
-    assert np.argmax(runner.agent.action_ranking()(returns_at(runner, 0))) == action
+    assert np.argmax(runner.agent.predictor().measure(returns_at(runner, 0))) == action
     runner.run_experiment()
 
 

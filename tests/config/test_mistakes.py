@@ -97,7 +97,7 @@ def test_a_whole_number_may_have_an_exponent(agent):
     bindings = ["replay_capacity = 1e5", "Runner.training_steps = 2.5e5", "gamma = 1.0"]
     config = runs.build(
         "run", f"cartpole/{agent}", [*bindings, "Torso.hidden_units = [1e1]"]
-    ).config
+    ).usage.config
     for line in ("capacity = 100000", "training_steps = 250000", "units = [10]", "gamma = 1.0"):
         assert f"{line}\n" in config
 

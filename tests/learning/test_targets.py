@@ -15,7 +15,7 @@ from dopamine_gm.agents.gm_dqn import GMDQNAgent
 from dopamine_gm.distributions import Categorical, GaussianMixture, Particles
 from dopamine_gm.experience.steps import Transitions
 from dopamine_gm.learning import targets
-from dopamine_gm.maths.losses import KullbackLeibler
+from dopamine_gm.losses import KullbackLeibler
 from dopamine_gm.networks.base import Inputs
 from dopamine_gm.networks.forecast import Forecast
 from dopamine_gm.networks.heads import CategoricalHead

@@ -136,7 +136,7 @@ def test_the_gaussian_mixture_papers_settings(game, clip, tmp_path):
     bindings = [f"game = {game!r}", "sticky_actions = True"]
     runner = runs.build(tmp_path, "papers/gaussian_mixtures/rbf_mixture", bindings)
     assert values_in_use(runner) == TABLE_2 | {"sticky_probability": 0.25}
-    assert runner.agent.learner.optimizer._clip == clip
+    assert runner.agent.learner.optimizer.clip == clip
     assert runner.agent.metric.kernel.bandwidths == kernels.GM_BANDWIDTHS
     assert runner.agent.info.head_size == 15
 
