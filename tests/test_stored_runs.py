@@ -1,4 +1,4 @@
-"""What commit 6c616c8 stored still opens. It wrote these fixtures: never make them again."""
+"""What earlier releases stored still opens. They wrote these fixtures: never make them again."""
 
 import json
 import shlex
@@ -21,6 +21,17 @@ from tests import runs
 
 STORED = runs.ROOT / "tests/fixtures/6c616c8"
 RUNS = json.loads((STORED / "runs.json").read_text())
+FIRST = json.loads((runs.FIXTURES / "predictions.json").read_text())
+
+
+@pytest.mark.parametrize("name", FIRST)
+def test_a_run_of_the_first_release_predicts_what_it_did(name):
+    policy, rng = dopamine_gm.load_policy(runs.FIXTURES / name), np.random.default_rng(0)
+    policy.agent.reseed(0)  # for IQN's levels
+    for step in FIRST[name]:
+        assert policy.act(rng.integers(0, 4, policy.task.observation_shape)) == step["action"]
+        np.testing.assert_allclose(policy.returns().mean(), step["mean"], 1e-4, 1e-6)
+        np.testing.assert_allclose(policy.returns().stddev(), step["stddev"], 1e-4, 1e-6)
 
 
 def copy(name, folder):

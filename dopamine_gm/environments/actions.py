@@ -41,7 +41,7 @@ def action_table(space: spaces.Space, game: str) -> np.ndarray:
 
 def as_action(space: spaces.Space, row: np.ndarray) -> Any:
     """A row of `action_table`, in the form that the task's `step` takes."""
-    return _take(space, iter(np.ravel(row).tolist()))
+    return _take(space, iter(row.ravel().tolist())) if row.ndim else int(row)
 
 
 def _take(space: Any, numbers: Iterator[int]) -> Any:

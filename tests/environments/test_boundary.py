@@ -2,6 +2,7 @@
 
 import json
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 import dopamine_gm
 from dopamine_gm import cli, errors
+from dopamine_gm.environments import checks
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.training.timing import Stopwatch
 from tests import runs, tasks
@@ -37,6 +39,14 @@ def test_a_harmless_habit_changes_nothing(agent, task, tmp_path):
 
 def test_the_state_after_the_end_need_not_be_one(tmp_path):
     assert runs.run(tmp_path, runs.LINEAR, on("EndsOutsideItsSpace")).history.steps == 120
+
+
+@pytest.mark.parametrize("name", [runs.LINEAR, "minatar/gm_dqn"])
+def test_a_reward_is_checked_once(name, tmp_path):
+    stopwatch = Stopwatch(runs.build(tmp_path, name, runs.TINY).iteration_factory())
+    with mock.patch.object(checks, "reward", wraps=checks.reward) as check:
+        stopwatch.skip(20)
+    assert check.call_count == 20
 
 
 def test_an_environment_class_of_the_users_own_is_checked_too(tmp_path):
