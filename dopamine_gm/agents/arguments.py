@@ -123,7 +123,8 @@ class Arguments:
         check_choice(f"{name}.replay_scheme", self.replay_scheme, REPLAYS)
         if self.create_replay and self.replay_scheme != "uniform":
             raise ConfigError(f"{name}.create_replay and replay_scheme are both set. Unset one.")
-        if self.create_replay and "layout" in inspect.signature(self.create_replay).parameters:
+        is_used = self.create_replay and not self.for_acting
+        if is_used and "layout" in inspect.signature(self.create_replay).parameters:  # type: ignore[arg-type]
             raise ConfigError(
                 f"{name}.create_replay takes a layout, but a replay is now made from (spec, "
                 "capacity), and gives Steps. CHANGELOG.md says how to change it."

@@ -26,6 +26,8 @@ from dopamine_gm.training.bindings import RunnerBindings
 
 @dataclasses.dataclass
 class StoredRun:
+    """Gives gin what a policy needs, and makes the task only when that is asked for."""
+
     folder: RunFolder
     manifest: dict[str, Any]
     bindings: Sequence[str]

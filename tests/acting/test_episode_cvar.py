@@ -197,11 +197,12 @@ PICTURES += ["stack_size = 2", "GMDQNAgent.forecast = @Forecast()", "Forecast.ho
 @pytest.mark.learns
 @pytest.mark.parametrize("horizon", [1, 3])
 def test_it_does_so_from_stacked_images_and_forecasts_what_it_will_win(tmp_path, horizon):
+    """A forecast of more than one step would also be that of exploration's bolder bets."""
     bindings = [*averse(), *PICTURES, f"update_horizon = {horizon}", *runs.FORCED]
+    bindings += ["Forecast.horizon = 1"]
     policy = dopamine_gm.train(tmp_path, gin_bindings=bindings).policy
     assert exact_cvar_of_bets(policy, 0.25, BetsInPictures.picture) >= 770
     found = evaluation.evaluate(policy, 1000, calibrate=True, num_envs=64)["calibration"]
-    # A policy that bets at random wins 1,170 on average.
     assert abs(found["bias"]) < 60
 
 
