@@ -1,7 +1,7 @@
 """Hooks into Dopamine's train command, for our gin files only.
 
 `create_runner` passes `create_agent` positionally, so gin cannot replace either. Both are
-wrapped instead, and hand everything that is not ours to the _DOPAMINES.
+wrapped instead, and hand everything that is not ours to the originals.
 """
 
 import functools
