@@ -55,12 +55,16 @@ def test_bad_axes(axes, message):
         cells_of(axes, gin_bindings=["gamma = 0.9"])
 
 
-def test_a_sweep_without_axes_keeps_format_1(tmp_path):
-    for axes, version in (({}, 1), ({"rate": [1]}, 2)):
+def test_a_sweep_is_read_back_and_so_is_one_of_format_1(tmp_path):
+    for axes in ({"rate": [1]}, {}):
         manifest.write_manifest(tmp_path, cells := cells_of(axes))
-        stored = json.loads((tmp_path / "sweep.json").read_text())
-        assert (stored["format_version"], "axes" in stored["cells"][0]) == (version, bool(axes))
         assert manifest.read_manifest(tmp_path) == cells
+    stored = json.loads((tmp_path / "sweep.json").read_text())
+    assert stored["format_version"] == 2
+    for cell in stored["cells"]:
+        del cell["axes"]
+    (tmp_path / "sweep.json").write_text(json.dumps(stored | {"format_version": 1}))
+    assert manifest.read_manifest(tmp_path) == cells
 
 
 @pytest.mark.usefixtures("checked_here")
