@@ -182,3 +182,9 @@ def test_long_names_make_folders_of_their_own(tmp_path):
     for cell in sweep.cells():
         (tmp_path / cell.folder).mkdir(parents=True)
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_row_of_totals_under_a_column_that_is_not_read_is_no_score(tmp_path):
+    (path := tmp_path / "log.csv").write_text("Time,Step,Value\n5,10,2\n6,20,3\nTotal,30,5\n")
+    (run,) = read_sources([str(path)], "eval", [], titles={"score": "Value", "frames": "Step"})
+    assert run.scores.tolist() == [2, 3]

@@ -70,6 +70,10 @@ class _Rows:
         ]
         self._texts |= {name: table.coded(name, True) for name in self._axes}
         self.scores = table.numbers("score")
+        # A last row of totals may have its label in a column that is not read.
+        for name in self.others[:1] if len(self.scores) > 1 else ():
+            first, last = (table.cell(row, name).lower() for row in (0, len(self.scores) - 1))
+            self.scores[-1] = np.nan if last in _TOTALS and first != last else self.scores[-1]
         self._frames = table.numbers("frames") if table.has("frames") else None
         self._times = (
             table.numbers(self._clock) if self._clock else np.full_like(self.scores, np.nan)
