@@ -3,11 +3,11 @@
 set -euo pipefail
 
 usage="Usage: ./run.sh [COMMAND]
-  (none)        train on CartPole and Atari for about 5 minutes, and write a report
+  (none)        train for a few minutes on Atari and MinAtar, and write a learning curve and a video
   train ARGS    Dopamine's train command: --base_dir D --gin_files F [--gin_bindings B]
   test [ARGS]   the tests; --slow adds the long ones, and other ARGS go to pytest
   setup         only install
-  sweep, status, report, evaluate, watch, export, doctor, fit, contraction: as dopamine-gm
+  sweep, status, report, evaluate, assess, watch, export, doctor, fit, contraction: as dopamine-gm
 Set PYTHON to choose the interpreter, and GPU=1 to install the CUDA builds."
 
 root=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
@@ -71,20 +71,21 @@ train() {
 }
 
 demo() {
-  local out=$root/runs/demo
-  echo "== GM-DQN, MMDQN and Dopamine's QR-DQN on CartPole, two seeds each"
-  (start dopamine_gm sweep gin_configs/sweeps/demo.gin --base_dir "$out/cartpole" --jobs 2)
-  printf '\n== GM-DQN on Atari Asterix: a short run, too short to learn the game\n'
+  local out=$root/runs/first
+  echo "== GM-DQN on Atari Asterix: this shows that the emulator works, and is too short to learn"
   (train --base_dir "$out/asterix" \
     --gin_files gin_configs/atari/gm_dqn.gin \
     --gin_bindings 'replay_capacity = 10000' \
     --gin_bindings 'min_replay_history = 1000' \
     --gin_bindings 'Runner.num_iterations = 2' \
-    --gin_bindings 'Runner.training_steps = 3000' \
-    --gin_bindings 'Runner.evaluation_steps = 500')
-  printf '\n== Report on CartPole, where 200 is the most possible\n'
-  (start dopamine_gm report "$out/cartpole" --out "$out/report" --score best)
-  echo "The runs are in $out"
+    --gin_bindings 'Runner.training_steps = 1000' \
+    --gin_bindings 'Runner.evaluation_steps = 300')
+  printf '\n== Fast GM-DQN on MinAtar Breakout, with two seeds\n'
+  (start dopamine_gm sweep gin_configs/sweeps/demo.gin --base_dir "$out/minatar" --jobs 2)
+  printf '\n== Its learning curve, and a video of its return distributions\n'
+  (start dopamine_gm report "$out/minatar" --out "$out/report")
+  (start dopamine_gm watch "$out/minatar/gm_dqn_fast/breakout/seed_0" --out "$out/play.mp4" --steps 300)
+  echo "Open $out/report/report.html and $out/play.mp4"
 }
 
 command=${1:-}
@@ -94,7 +95,7 @@ case $command in
   setup) install; echo "Ready. For the dopamine-gm command, run: source $venv/bin/activate" ;;
   train) install; train "${@:2}" ;;
   test) install; cd "$root"; exec "$python" -m pytest -n 2 --dist worksteal "${@:2}" ;;
-  sweep | status | report | evaluate | watch | export | doctor | fit | contraction)
+  sweep | status | report | evaluate | assess | watch | export | doctor | fit | contraction)
     # With -P, no file in the current directory can take a library's place.
     install; exec "$python" -P -m dopamine_gm "$@"
     ;;

@@ -45,6 +45,7 @@ setup(
         "zstandard>=0.23,<1",
         "scipy>=1.15,<2",
         "pandas>=2.2,<4",
+        "pyarrow>=18",
         "matplotlib>=3.9,<4",
         "jinja2>=3.1,<4",
         "submitit>=1.5.4,<2",  # Earlier ones need pkg_resources.
@@ -54,9 +55,10 @@ setup(
         # From 9.11 on, cuDNN has dropped the V100, P100 and GTX 10xx (jax-ml/jax#30663).
         "gpu": [f"tensorflow[and-cuda]{TENSORFLOW}", f"jax[cuda12]{JAX}", "nvidia-cudnn-cu12<9.11"],
         "multi-objective": ["mo-gymnasium>=1.3,<2"],
+        "minari": ["minari[hdf5]>=0.5.3,<0.7"],
         "dev": [
             *("build", "hypothesis", "mpmath", "mypy", "pytest", "pytest-xdist", "ruff"),
-            "minigrid",  # a task for the tests
+            *("minigrid", "minari[hdf5]"),  # a task and a form of logs for the tests
             "wandb",  # for the manual's example of a callback
         ],
     },

@@ -1,6 +1,6 @@
 """Kills and stops real runs, and damages their checkpoints; no run may be lost or differ.
 
-    python -m benchmarks.faults [--faults 48] [--agent gm_dqn] [--num_envs 4]
+    python -m benchmarks.faults [--faults 48] [--agent gm_dqn_fast] [--num_envs 4]
 
 Runs are short ones on Asterix with sticky actions. The faults take turns: a kill at a random
 moment, a kill aimed into a save, and a SIGTERM aimed into each phase.
@@ -25,6 +25,10 @@ from tests import runs
 ITERATIONS = 6
 BINDINGS = [*runs.TINY, "sticky_actions = True"]
 BINDINGS += ["Runner.training_steps = 200", "Runner.evaluation_steps = 600"]
+FAST = ["gm_dqn_fast", "mmdqn_fast"]
+# With 4 environments, each episode outlasts an iteration, and rollouts straddle its end.
+ROLLOUTS = ["Rollouts.steps = 48", "Runner.max_steps_per_episode = 70"]
+ROLLOUTS += ["ResumableRunner.evaluation_episodes = None"]
 OFTEN = "ResumableRunner.save_minutes = 0.004"
 AIMS = ("anywhere", "save", "train", "eval")
 
@@ -94,11 +98,12 @@ class Trial:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", "--kills", type=int, default=48)
-    parser.add_argument("--agent", choices=runs.AGENTS, default="gm_dqn")
+    parser.add_argument("--agent", choices=[*runs.AGENTS, *FAST], default="gm_dqn")
     parser.add_argument("--num_envs", type=int, default=1)
     options = parser.parse_args()
     name, rng = f"atari/{options.agent}", random.Random(0)
     bindings = [*BINDINGS, f"ResumableRunner.num_envs = {options.num_envs}"]
+    bindings += ROLLOUTS if options.agent in FAST else []
 
     with tempfile.TemporaryDirectory() as scratch:
         alone = Trial(Path(scratch, "alone"), name, bindings)

@@ -25,6 +25,7 @@ CONTENDERS = {
     "gm_wasserstein": ("gm_dqn", ["GMDQNAgent.metric = @MixtureWasserstein()"]),
     "gm_expectile": ("gm_dqn", ["GMDQNAgent.risk = @Expectile()", "Expectile.alpha = 0.05"]),
     "gm_bfloat16": ("gm_dqn", ["GMDQNAgent.precision = 'bfloat16'"]),
+    "gm_hidden_inside_xla": ("gm_dqn", ["GMDQNAgent.jit_hidden = True"]),
     "gm_hidden_outside_xla": ("gm_dqn", ["GMDQNAgent.jit_hidden = False"]),
     "gm_prioritized": ("gm_dqn", ["GMDQNAgent.replay_scheme = 'prioritized'"]),
     "gm_munchausen_forecast": (

@@ -74,7 +74,7 @@ class Worker:
     """The parent's handle: `ask` calls a method of `Subject` and waits for its result."""
 
     def __init__(
-        self, recorded: Path, agent: str, bindings: Sequence[str] = (), tree: str = "."
+        self, recorded: Path | None, agent: str, bindings: Sequence[str] = (), tree: str = "."
     ) -> None:
         """`tree` is the checkout whose code is timed, by its own `Subject`."""
         context = multiprocessing.get_context("spawn")
@@ -125,7 +125,8 @@ class Subject:
             self.agent.schedule.steps = 2_000_000
         self.stopwatches: dict[bool, Any] = {}
         self.iterations = self.runner.iteration_factory()
-        for _ in range(gin.query_parameter("%replay_capacity") // RECORDED_STEPS):
+        capacity = gin.query_parameter("%replay_capacity") if self.agent.info.replay_bytes else 0
+        for _ in range(math.ceil(capacity / RECORDED_STEPS)):
             self._fill(recorded if name.startswith("atari/") else None)
 
     def _fill(self, recorded: Path | None) -> None:
@@ -137,7 +138,7 @@ class Subject:
                 if self.bundled:
                     self.bundled._store_transition(*record)
                 else:
-                    self.agent.experience.replay.add(*record, lane)
+                    self.agent.buffer.replay.add(*record, lane)
 
     def rate(self, seconds: float, evaluating: bool = False) -> float:
         """Steps a second in the runner's own loop, over whole update periods."""
@@ -148,9 +149,8 @@ class Subject:
             self.stopwatches = {
                 evaluating: Stopwatch(self.iterations, "eval" if evaluating else "train")
             }
-        return self.stopwatches[evaluating].rate(
-            seconds, (self.bundled or self.agent).update_period
-        )
+        period = (self.bundled or self.agent.schedule).update_period
+        return self.stopwatches[evaluating].rate(seconds, period)
 
     def checkpoint_seconds(self) -> float:
         """Ours for our agents, and Dopamine's own for the bundled ones."""

@@ -5,13 +5,15 @@ Importing this package loads nothing heavy. `import dopamine_gm.plugin` register
 
 import importlib
 import os
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dopamine_gm.basics import turns
 from dopamine_gm.machine import cpu
 
 if TYPE_CHECKING:
+    from dopamine_gm.assessment.results import Assessment
     from dopamine_gm.trained.policy import Policy
     from dopamine_gm.trained.run import Run
 
@@ -37,7 +39,7 @@ def train(
         task: a class or a function that makes a gymnasium task, in place of a binding of `game`.
         callbacks: each is called with the figures of every iteration.
     """
-    return _imported("run").train(base_dir, gin_files, gin_bindings, task, callbacks)
+    return _imported("trained.run").train(base_dir, gin_files, gin_bindings, task, callbacks)
 
 
 def load_policy(
@@ -57,12 +59,44 @@ def load_policy(
     # Before the slow imports, so that a wrong path is refused at once.
     (folder := RunFolder(run)).require_checkpoint()
     with folder.kept_from_imports():
-        return _imported("loading").load(folder, weights, gin_bindings, task)
+        return _imported("trained.loading").load(folder, weights, gin_bindings, task)
+
+
+def assess(
+    logs: Any,
+    policies: Mapping[str, Any],
+    alpha: float = 0.1,
+    below: float | None = None,
+    *,
+    seed: int = 0,
+    observation: Sequence[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    complete: bool = False,
+) -> "Assessment":
+    """Estimates each policy's episode total from episodes that something else played.
+
+    Args:
+        logs: a DataFrame, a Minari data set, or the path of one or of a CSV or Parquet file.
+        policies: by name, runs, or functions from a dict of one row's observation to an action.
+        alpha: the level of the CVaR.
+        below: also gives the chance of a total under this.
+        observation: the columns that the policies see. None takes all that have no other role.
+        columns: the titles of `episode`, `step`, `action`, `reward` and `done`, where they differ.
+        complete: says that every episode is logged to its real end.
+    """
+    assessing = _imported("assessment.assessing")
+    return assessing.assess(logs, policies, alpha, below, seed, observation, columns, complete)
 
 
 def _imported(module: str) -> Any:
     import gin
 
+    from dopamine_gm.output import notices
+
+    name = f"dopamine_gm.{module}"
     # Importing registers configurables, which gin forbids once the caller has parsed a file.
     with turns.taken(), gin.unlock_config():
-        return importlib.import_module(f"dopamine_gm.trained.{module}")
+        if name not in sys.modules:
+            with notices.dropped():
+                importlib.import_module(name)
+        return importlib.import_module(name)

@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import dopamine_gm
 from dopamine_gm import errors
+from dopamine_gm.basics.names import column_titles, names_a_function
 from dopamine_gm.output import notices
 
 if TYPE_CHECKING:
     from dopamine_gm.trained.policy import Policy
+
+_USUAL_LEVELS = (0.05, 0.25, 0.5, 0.95)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -64,33 +67,47 @@ def _evaluate(**given: Any) -> None:
     from dopamine_gm.runs.folder import refuse_as_output
 
     options = argparse.Namespace(**given)
-    for flag, path in {"--plot": options.plot, "--tails": options.tails}.items():
-        if path and path.suffix not in (".png", ".pdf", ".svg"):
-            raise errors.ConfigError(f"{flag} must end in .png, .pdf or .svg, not {path.name!r}.")
-    for output in (options.json, options.plot, options.tails):
+    for name in ("plot", "tails", "frontier"):
+        if (path := given[name]) and path.suffix not in (".png", ".pdf", ".svg"):
+            raise errors.ConfigError(f"--{name} must end in .png, .pdf or .svg, not {path.name!r}.")
+    for output in (options.json, options.plot, options.tails, options.frontier):
         if output not in (None, "-"):
             refuse_as_output(Path(output))
-    _guard_imports(options.runs)
-    policies = [_policy(run, options.weights, options.gin_bindings) for run in options.runs]
+    if options.plot and all(map(names_a_function, options.runs)):
+        raise errors.ConfigError("--plot draws a run's calibration, and a function has none.")
+    policies = _policies(options.runs, options.weights, options.gin_bindings)
     from dopamine_gm.trained import evaluation, evaluation_views
 
-    calibrate = options.calibration or options.plot is not None
-    results = [
-        {"run": run, "weights": options.weights, "gin_bindings": options.gin_bindings}
-        | evaluation.evaluate(
-            policy, options.episodes, options.seed, options.alpha, calibrate, options.num_envs
-        )
-        for run, policy in zip(options.runs, policies, strict=True)
-    ]
+    results = evaluation.evaluate(
+        *(policies, options.episodes, options.seed, options.alpha),
+        *(options.calibration or options.plot is not None, options.num_envs),
+        task=options.task,
+        below=options.below,
+        levels=options.levels or (_USUAL_LEVELS if options.frontier else ()),
+    )
+    asked = {"weights": options.weights, "gin_bindings": options.gin_bindings}
+    results = [{"run": run} | asked | x for run, x in zip(options.runs, results, strict=True)]
     as_json = json.dumps(results if len(results) > 1 else results[0], indent=2)
     print(as_json if options.json == "-" else evaluation_views.describe(results))
     if options.json not in (None, "-"):
         with files.output_file(Path(options.json)) as path:
             path.write_text(as_json + "\n")
     if options.plot:
-        evaluation_views.plot_calibration(results, options.plot)
+        evaluation_views.plot_calibration([x for x in results if "calibration" in x], options.plot)
     if options.tails:
         evaluation_views.plot_tails(results, options.tails)
+    if options.frontier:
+        evaluation_views.plot_frontier(results, options.frontier)
+
+
+def _assess(logs: Path, policies: list[str], columns: list[str], out: Path, **others: Any) -> None:
+    from dopamine_gm.logs import episodes, sources
+
+    titles = column_titles(columns, episodes.ROLES, sources.EXAMPLE)
+    named = dict(zip(policies, _policies(policies, "latest", []), strict=True))
+    print(result := dopamine_gm.assess(logs, named, columns=titles, **others))
+    result.write(out)
+    print(f"\nThe table, its JSON and a figure of the tails are in {out}")
 
 
 def _watch(out: Path, seed: int, steps: int, **which: Any) -> None:
@@ -140,6 +157,20 @@ def _policy(run: str, weights: str, gin_bindings: list[str]) -> "Policy":
     with notices.dropped():
         import dopamine_gm.plugin
     return dopamine_gm.load_policy(run, weights, gin_bindings)
+
+
+def _policies(names: Sequence[str], weights: str, gin_bindings: list[str]) -> list[Any]:
+    """For each run's folder its policy, and for each 'module:function' that function."""
+    _guard_imports([name for name in names if not names_a_function(name)])
+    with notices.dropped():
+        from dopamine_gm.trained import rules
+    return [
+        rules.find(x) if names_a_function(x) else _policy(x, weights, gin_bindings) for x in names
+    ]
+
+
+def _numbers(text: str) -> list[float]:
+    return list(map(float, _names(text)))
 
 
 def _names(text: str) -> list[str]:
@@ -236,8 +267,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-frames", type=float, metavar="N", help="cut every run there, such as 50e6")
 
     override = "Policy.risk = @CVaR()"
-    add = command(_evaluate, "play seeded episodes with trained agents", override)
-    add("runs", nargs="+", metavar="RUN", help="run folders, shown side by side")
+    add = command(_evaluate, "play seeded episodes with trained agents or your own rules", override)
+    add(
+        "runs",
+        nargs="+",
+        metavar="POLICY",
+        help="a run's folder or module:function; each is compared with the first",
+    )
+    add("--task", help="for functions: an id or module:Class (default: the first run's task)")
     add("--episodes", type=int, default=30, help="default: 30")
     add("--seed", type=int, default=0)
     add(
@@ -247,10 +284,41 @@ def _parser() -> argparse.ArgumentParser:
         help="episodes at once (default: 16 on Atari, 64 on MinAtar, and otherwise 1)",
     )
     add("--alpha", type=float, default=0.1, help="the level of each CVaR (default: 0.1)")
+    add("--below", type=float, metavar="X", help="also give the chance of a score under this")
+    add("--frontier", type=_path, metavar="FILE", help="draw each policy's mean against its CVaR")
+    add(
+        "--levels",
+        type=_numbers,
+        help="comma-separated values of α at which an EpisodeCVaR run also plays (default with "
+        f"--frontier: {','.join(map(str, _USUAL_LEVELS))})",
+    )
     add("--calibration", action="store_true", help="compare predicted returns with real ones")
     add("--plot", type=_path, metavar="FILE", help="calibrate, and draw the PIT histograms")
     add("--tails", type=_path, metavar="FILE", help="draw the lower tail of each run's scores")
     add("--json", nargs="?", const="-", metavar="FILE", help="print JSON, or also write it to FILE")
+
+    add = command(_assess, "estimate policies' totals from logged episodes, with no simulator")
+    add("logs", type=_path, metavar="LOGS", help="a CSV or Parquet file, or a Minari data set")
+    add(
+        "--policy",
+        action="append",
+        required=True,
+        dest="policies",
+        help="a run's folder or module:function; repeatable",
+    )
+    add("--alpha", type=float, default=0.1, help="the level of each CVaR (default: 0.1)")
+    add("--below", type=float, metavar="X", help="also give the chance of a total under this")
+    add("--observation", type=_names, help="comma-separated columns (default: all the others)")
+    add(
+        "--columns",
+        action="append",
+        default=[],
+        metavar="NAME=TITLE,...",
+        help='for other titles than episode, step, action, reward and done, as in "reward=Profit"',
+    )
+    add("--complete", action="store_true", help="every episode is logged to its real end")
+    add("--seed", type=int, default=0)
+    add("--out", type=_path, default=Path("runs/assessment"), help="default: %(default)s")
 
     add = command(_watch, "render an episode beside each action's return density", override)
     add("run", metavar="RUN")

@@ -282,6 +282,10 @@ class Particles(Univariate):
     def affine(self, shift: TensorLike, scale: TensorLike) -> Self:
         return self._of([self._like(shift)[..., None] + self._like(scale)[..., None] * self.values])
 
+    def as_atoms(self) -> "Categorical":
+        weights = tf.zeros_like(self.values) + 1 / self.values.shape[-1]
+        return Categorical._of([weights, self.values])
+
     def as_mixture(self) -> GaussianMixture:
         zeros = tf.zeros_like(self.values)
         return GaussianMixture._of([zeros + 1 / self.values.shape[-1], self.values, zeros])

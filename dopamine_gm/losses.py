@@ -1,6 +1,7 @@
-"""The losses of QR-DQN and C51 as metrics for our learner, and a log loss. None is a distance.
+"""The losses of QR-DQN, C51 and PQN as metrics for our learner, and a log loss.
 
-The first two are controls: with them, a comparison changes the representation and nothing else.
+None is a distance. The first three are controls: with them, a comparison changes the
+representation and nothing else.
 
 >>> from dopamine_gm.distributions import Particles
 >>> float(QuantileHuber(kappa=1.0)(Particles([0.0]), Particles([3.0])))
@@ -9,17 +10,28 @@ The first two are controls: with them, a comparison changes the representation a
 
 import dataclasses
 import math
+import statistics
 
 import gin
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.distributions import Categorical, Distribution, GaussianMixture, Particles
+from dopamine_gm.distributions import (
+    Categorical,
+    Distribution,
+    GaussianMixture,
+    Particles,
+    Univariate,
+)
 from dopamine_gm.errors import ConfigError, check_number
+from dopamine_gm.maths import numerics
 from dopamine_gm.metrics import Metric
 
 # Keeps the logarithm of a weight that has underflowed, and its gradient, finite in float32.
 _LEAST_WEIGHT = 1e-30
+_FAR = 10.0  # in stddevs
+_ON_WEIGHTS = 2.0  # how hard the log loss pulls on weights, beside means and stddevs
+_LIGHT = 1e-3  # Below this, a weight's pull grows no further.
 
 
 @gin.configurable
@@ -34,7 +46,11 @@ class QuantileHuber(Metric):
     def __post_init__(self) -> None:
         check_number("QuantileHuber.kappa", self.kappa)
 
-    def distance(self, p: Particles, q: Particles) -> tf.Tensor:
+    def check(self, p: Distribution, q: Distribution) -> None:
+        """The target may also be atoms with weights, as a λ target is."""
+        super().check(p, Particles(q.values) if isinstance(q, Categorical) else q)
+
+    def distance(self, p: Particles, q: Particles | Categorical) -> tf.Tensor:
         """From predictions [..., N] and targets [..., M] to losses [...]."""
         errors = q.values[..., None, :] - p.values[..., :, None]
         count = p.values.shape[-1]
@@ -42,6 +58,8 @@ class QuantileHuber(Metric):
         clipped = tf.clip_by_value(errors, -self.kappa, self.kappa)
         huber = clipped * (errors - clipped / 2)
         losses = tf.where(errors < 0, 1 - levels, levels) * huber
+        if isinstance(q, Categorical):
+            return tf.reduce_sum(losses * q.weights[..., None, :], [-2, -1])
         return tf.reduce_sum(tf.reduce_mean(losses, -1), -1)
 
     def surrogate(self, prediction: Distribution, target: Distribution) -> tf.Tensor:
@@ -72,18 +90,56 @@ class KullbackLeibler(Metric):
         return tf.where(shared, divergence, tf.constant(math.inf, p.dtype))
 
 
-def weights_log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
-    """-E log p(Y) for Y drawn from q, shape [...], with a gradient in p's weights alone.
+@gin.configurable
+@dataclasses.dataclass(eq=False)
+class SquaredError(Metric):
+    """Half the squared gap between the means, which is Q-learning's loss. It ignores the rest."""
 
-    A kernel's loss is quadratic in the weight of a stray component, so it hardly sees one of 1%,
-    which can still move a CVaR by far. This one is linear in it. Its gradient in the logits is the
-    weights less their responsibilities, which is bounded, and 0 where p is q. The expectation is
-    by three Gauss-Hermite points for each of q's components.
+    representations = (Univariate,)
+
+    def distance(self, p: Univariate, q: Univariate) -> tf.Tensor:
+        return tf.square(p.mean() - q.mean()) / 2
+
+    def surrogate(self, prediction: Distribution, target: Distribution) -> tf.Tensor:
+        self.check(prediction, target)
+        return self.distance(prediction, target)  # type: ignore[arg-type]
+
+
+def log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
+    """-E log p(Y) for Y drawn from q, both of batch [B]. No gradient reaches q.
+
+    Under a kernel's loss, a component moves in proportion to its weight, so a light one never gets
+    to a rare outcome. Here it moves in proportion to its share of the density at that outcome.
+
+    Each of q's components is taken at two points, on either side of its mean. Their distance
+    differs from row to row as that of normal draws would, so a batch's mean is the expectation.
     """
-    nodes, shares = np.polynomial.hermite_e.hermegauss(3)
-    points = q.means[..., None] + q.stddevs[..., None] * nodes
-    chances = q.weights[..., None] * (shares / shares.sum())
-    weights, means, stddevs = (x[..., None, None, :] for x in p.parameters.values())
-    log_densities = -0.5 * ((points[..., None] - means) / stddevs) ** 2 - tf.math.log(stddevs)
-    each = tf.math.log(weights + _LEAST_WEIGHT) + tf.stop_gradient(log_densities)
-    return np.log(2 * np.pi) / 2 - tf.reduce_sum(chances * tf.reduce_logsumexp(each, -1), [-2, -1])
+    q, spreads = q.map(tf.stop_gradient), _normal_sizes(*q.means.shape)
+    points = tf.concat([q.means - spreads * q.stddevs, q.means + spreads * q.stddevs], -1)
+    chances = tf.concat([q.weights, q.weights], -1) / 2
+
+    # Axes from here on: batch, p's component, point.
+    log_weights, log_stddevs = tf.math.log(p.weights + _LEAST_WEIGHT), tf.math.log(p.stddevs)
+    z = tf.stop_gradient((points[:, None] - p.means[..., None]) / p.stddevs[..., None])
+    joint = tf.stop_gradient(log_weights - log_stddevs)[..., None] - z**2 / 2
+    value = math.log(2 * math.pi) / 2 - tf.reduce_sum(chances * tf.reduce_logsumexp(joint, 1), -1)
+
+    # The gradient is by hand, with two changes that keep a few states from drowning the rest. No
+    # point pulls harder than a far one, and the pull on a mean is scaled by the root of its stddev.
+    shares, z = chances[:, None] * tf.nn.softmax(joint, 1), tf.clip_by_value(z, -_FAR, _FAR)
+    on_weights, on_means, on_stddevs = (tf.reduce_sum(shares * x, -1) for x in (1, z, z**2 - 1))
+    on_means /= tf.stop_gradient(tf.sqrt(p.stddevs))
+    # A stray weight of 1% can ruin a CVaR, and would fade only in proportion to its size. So each
+    # weight's error is taken in units of its sampling noise, which leaves the optimum where it is.
+    weights = tf.stop_gradient(p.weights)
+    on_weights = _ON_WEIGHTS * (on_weights - weights) * tf.math.rsqrt(weights + _LIGHT)
+    pulls = on_weights * log_weights + on_means * p.means + on_stddevs * log_stddevs
+    return numerics.with_gradient_of(-tf.reduce_sum(pulls, -1), value)
+
+
+def _normal_sizes(rows: int, columns: int) -> np.ndarray:
+    """Each column has evenly spaced quantiles of |N(0, 1)|, shuffled, with a mean square of 1."""
+    normal = statistics.NormalDist()
+    sizes = np.array([normal.inv_cdf(0.5 + (row + 0.5) / rows / 2) for row in range(rows)])
+    table = np.tile(sizes[:, None] / np.sqrt(np.mean(sizes**2)), columns)
+    return np.random.default_rng(0).permuted(table, axis=0).astype(np.float32)

@@ -107,7 +107,7 @@ class MMD(_InnerProductMetric):
 
     It compares mixtures, particles and atoms, in any pairing. `unbiased`, for particles only,
     leaves out each particle's pairing with itself (Gretton et al. 2012, Lemma 6); that estimate
-    can be negative.
+    can be negative. Against atoms with weights, only the particles are treated so.
     """
 
     kernel: kernels.Kernel = dataclasses.field(default_factory=kernels.Energy)
@@ -119,8 +119,9 @@ class MMD(_InnerProductMetric):
 
     def check(self, p: Distribution, q: Distribution) -> None:
         super().check(p, q)
+        sides = [p] if isinstance(q, Categorical) else [p, q]
         if self.unbiased and not all(
-            isinstance(x, Particles) and x.values.shape[-1] > 1 for x in (p, q)
+            isinstance(x, Particles) and x.values.shape[-1] > 1 for x in sides
         ):
             raise ConfigError(
                 "MMD.unbiased needs at least 2 particles on each side. On mixtures MMD is exact; "
@@ -130,25 +131,33 @@ class MMD(_InnerProductMetric):
     def distance(self, p: Any, q: Any) -> tf.Tensor:
         if not self.unbiased:
             return super().distance(p, q)
-        return self._distinct_pairs(p) + self._distinct_pairs(q) - 2 * self._product(p, q)
+        of_q = self._distinct_pairs(q) if isinstance(q, Particles) else self._product(q, q)
+        return self._distinct_pairs(p) + of_q - 2 * self._product(p, q)
 
     def surrogate(self, prediction: Distribution, target: Distribution) -> tf.Tensor:
-        if not (isinstance(prediction, Particles) and isinstance(target, Particles)):
+        if not (isinstance(prediction, Particles) and isinstance(target, Particles | Categorical)):
             return super().surrogate(prediction, target)
         self.check(prediction, target)
         # ∂/∂x_i = 2 Σ_j k'(x_i - x_j) / N² - 2 Σ_j k'(x_i - y_j) / NM needs no kernel values.
         x, y = tf.stop_gradient(prediction.values), tf.stop_gradient(target.values)
         n, m = x.shape[-1], y.shape[-1]
         own, cross = (self.kernel.slope(x[..., None, :] - other[..., :, None]) for other in (x, y))
-        own, cross = own * (1 / (n - self.unbiased)), cross * (1 / m)
+        is_weighted = isinstance(target, Categorical)
+        chances = (
+            tf.stop_gradient(target.parameters["weights"])[..., None] if is_weighted else 1 / m
+        )
+        own, cross = own * (1 / (n - self.unbiased)), cross * chances
         gradient = 2 / n * (_sum_rows(own - cross) if n == m else _sum_rows(own) - _sum_rows(cross))
         return tf.reduce_sum(gradient * prediction.values, -1)
 
     def _product(self, p: Any, q: Any) -> tf.Tensor:
         if isinstance(p, Particles) and isinstance(q, Particles):
             return tf.reduce_mean(self.kernel(_gaps(p.values, q.values)), [-2, -1])
-        atoms = isinstance(p, Categorical) and isinstance(q, Categorical)
-        if atoms or isinstance(p, MultivariateGaussianMixture):
+        if all(isinstance(x, Particles | Categorical) for x in (p, q)):
+            return super()._product(
+                *(x.as_atoms() if isinstance(x, Particles) else x for x in (p, q))
+            )
+        if isinstance(p, MultivariateGaussianMixture):
             return super()._product(p, q)
         return super()._product(p.as_mixture(), q.as_mixture())
 

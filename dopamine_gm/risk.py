@@ -98,8 +98,12 @@ class EpisodeCVaR(_AtLevel):
         )
 
     def at(self, stocks: tf.Tensor) -> RiskMeasure:
-        """E min(c + Z, 0) + mean_weight E Z, for stocks c [B] and returns Z of batch [B, A]."""
-        return lambda p: self.mean_weight * p.mean() - p.shortfall(-stocks[:, None])
+        """The `value` of returns of batch [B, A], for stocks [B]."""
+        return functools.partial(self.value, stocks[:, None])
+
+    def value(self, stocks: tf.Tensor, p: Univariate) -> tf.Tensor:
+        """E min(c + Z, 0) + mean_weight E Z, for stocks c that broadcast against the returns Z."""
+        return self.mean_weight * p.mean() - p.shortfall(-stocks)
 
     def loss(self, stocks: tf.Tensor, prediction: Univariate, target: Univariate) -> tf.Tensor:
         """The weighted squared error in E min(c + Z, 0), for stocks and returns of batch [B].
@@ -110,9 +114,9 @@ class EpisodeCVaR(_AtLevel):
         error = prediction.shortfall(-stocks) - target.shortfall(-stocks)
         return self.shortfall_weight * error**2
 
-    def bound(self, stocks: tf.Tensor, p: Univariate) -> tf.Tensor:
-        """For each first stock [B], the CVaR that its best action promises at least."""
-        return -stocks - tf.reduce_min(p.shortfall(-stocks[:, None]), -1) / self.alpha
+    def bounds(self, stocks: tf.Tensor, p: Univariate) -> tf.Tensor:
+        """For first stocks [B], the CVaR that each action promises at least: [B, A]."""
+        return -stocks[:, None] - p.shortfall(-stocks[:, None]) / self.alpha
 
 
 @gin.configurable

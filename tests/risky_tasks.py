@@ -107,3 +107,67 @@ def exact_cvar_of_bets(policy, alpha, shown=int):
 
     values, chances = np.transpose(sorted(totals([])))
     return np.diff(np.minimum(chances.cumsum(), alpha), prepend=0) @ values / alpha
+
+
+class TruncatedBets(Bets):
+    """It ends by `truncated`."""
+
+    def step(self, action):
+        number, reward, has_ended, _, info = super().step(action)
+        return number, reward, False, has_ended, info
+
+
+class Corridor(gym.Env):
+    """Action 0 gives up. Twelve steps on pay 0.01 each, but the last pays 100 or -50."""
+
+    observation_space, action_space = spaces.Discrete(13), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        if not action:
+            return 0, -0.02, True, False, {}
+        self.place += 1
+        prize = 100.0 if self.np_random.random() < 0.7 else -50.0
+        return self.place, prize if self.place == 12 else 0.01, self.place == 12, False, {}
+
+
+class Quiz(gym.Env):
+    """Five questions each pay 1 for the bit shown."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space, steps = spaces.Discrete(2), 0
+
+    def ask(self):
+        self.bit = int(self.np_random.integers(2))
+        return np.array([self.bit, self.left], float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 5
+        return self.ask(), {}
+
+    def pay(self, action):
+        return float(action == self.bit)
+
+    def step(self, action):
+        reward, self.left, self.steps = self.pay(action), self.left - 1, self.steps + 1
+        return self.ask(), reward, not self.left, False, {}
+
+
+class Stamp(Quiz):
+    def ask(self):
+        return super().ask() * 30 + 1.7e9
+
+
+class EarlyDisaster(Quiz):
+    def pay(self, action):
+        return -1e4 if self.steps == 500 else super().pay(action)
+
+
+class LateFeature(Quiz):
+    def ask(self):
+        return np.array([super().ask()[0], self.np_random.uniform(0, 5000) * (self.steps > 1100)])

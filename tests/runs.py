@@ -35,7 +35,16 @@ TINY = [
     "target_update_period = 20",
     "epsilon_decay_period = 50",
     "batch_size = 4",
+    "ResumableRunner.check_steps = 0",
 ]
+
+# The gymnasium files that learn from rollouts.
+WITH_ROLLOUTS = ("gm_dqn", "mmdqn")
+
+
+def small_rollouts(agent):
+    """For a TINY run of that gymnasium file."""
+    return ["Rollouts.steps = 16", "ResumableRunner.num_envs = 4"] * (agent in WITH_ROLLOUTS)
 
 
 def gin_file(name):

@@ -6,6 +6,7 @@ import sys
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -41,7 +42,7 @@ def test_the_readmes_python_example_against_quadrature():
 
 def test_the_manuals_python_examples_against_exact_answers():
     ((gradient, plan),), ((_, _, means), (projected,)) = map(
-        printed_by, examples("docs/python.md", "python")
+        printed_by, examples("docs/python.md", "python")[1:]
     )
     # More weight on the first component moves from a cost of 1 to one of 9; softmax's slope is 1/4.
     np.testing.assert_allclose(gradient, [2, -2], rtol=1e-5)
@@ -68,10 +69,10 @@ def train_as_in_the_readme(folder, *more):
 
 def test_the_readmes_strongest_agent_trains(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    train_as_in_the_readme("runs/asterix", "replay_capacity = 400", "Runner.training_steps = 400")
+    train_as_in_the_readme("runs/asterix", "Runner.training_steps = 640")
     policy = dopamine_gm.load_policy("runs/asterix")
     assert policy.environment.game == "Asterix"
-    assert {"Munchausen", "Forecast clock=True"} <= set(policy.info.parts)
+    assert {"Rollouts", "Forecast horizon=16 clock=True"} <= set(policy.info.parts)
 
 
 def test_the_tuned_settings_take_a_risk_measure_as_the_manual_says(tmp_path):
@@ -95,9 +96,10 @@ def follow_the_tutorial(folder, monkeypatch, bindings):
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
     train, scope = dopamine_gm.train, {}
+    small = runs.small_rollouts("gm_dqn") * (bindings == runs.TINY)
 
     def with_bindings(base_dir, gin_bindings=(), **others):
-        return train(base_dir, gin_bindings=[*gin_bindings, *bindings], **others)
+        return train(base_dir, gin_bindings=[*gin_bindings, *bindings, *small], **others)
 
     monkeypatch.setattr(dopamine_gm, "train", with_bindings)
     for script in scripts:
@@ -123,7 +125,7 @@ def test_the_tutorial_trades_some_mean_for_a_better_tail(tmp_path, monkeypatch):
 def test_the_callback_for_weights_and_biases_offline(tmp_path, monkeypatch):
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
-    (code,) = (each for each in examples("docs/from-python.md", "python") if "wandb" in each)
+    (code,) = (each for each in examples("docs/python.md", "python") if "wandb" in each)
     short = code.replace("callbacks=", f"gin_bindings={runs.TINY}, callbacks=")
     subprocess.run([sys.executable, "-c", short], cwd=tmp_path, check=True)
     (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
@@ -145,6 +147,12 @@ def test_the_example_of_optional_parts(tmp_path):
     (tmp_path / "mine.gin").write_text(*examples("docs/parts.md", "gin"))
     parts = runs.build(tmp_path / "run", tmp_path / "mine.gin").agent.info.parts
     assert parts == ("Energy", "Munchausen", "Forecast", "LayerNorm")
+
+
+def test_the_example_of_rollouts(tmp_path):
+    (tmp_path / "mine.gin").write_text(*examples("docs/rollouts.md", "gin"))
+    runner = runs.build(tmp_path / "run", tmp_path / "mine.gin")
+    assert runner.settings.num_iterations * runner.settings.training_steps == 5_000_000
 
 
 def test_the_sweep_example(tmp_path):
@@ -200,13 +208,23 @@ def test_the_minatar_tables_give_every_final_score_in_the_csv():
         each = ", ".join(f"{x:.1f}" for x in scores)
         return f"**{sum(scores) / len(scores):.1f}** ({each})" if scores else "-"
 
-    shown = table_under("MinAtar")
+    shown = table_under("MinAtar in 250,000 steps")
     shown += [[method, asterix, "-", "-"] for method, asterix, _ in table_under("Tuned settings")]
     games = [f"MinAtar/{game}" for game in ("Asterix", "Breakout", "Seaquest")]
     assert sorted(shown) == sorted(
         [method, *(cell(scores.get(game, [])) for game in games)]
         for method, scores in finals.items()
     )
+
+
+def test_the_fast_agents_tables_give_the_means_in_the_csv():
+    scores = pd.read_csv(runs.ROOT / "docs/scores/minatar_fast.csv").groupby(["method", "game"])
+    shown = table_under("MinAtar in 2 million steps")
+    assert [(*row[:2], int(row[2]), row[4].split()[0]) for row in shown] == [
+        (*names, len(each), f"{each.score.mean():.1f}") for names, each in scores
+    ]
+    means = " | ".join(f"{x:.0f}" for x in scores.score.mean()["GM-DQN (fast)"])
+    assert f"| {means} |" in (runs.ROOT / "README.md").read_text()
 
 
 def test_the_atari_table_gives_the_training_returns_in_the_csv():
@@ -226,4 +244,4 @@ def test_links(page):
         assert (page.parent / target).exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]

@@ -18,7 +18,7 @@ def test_the_whole_command(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     found = json.loads(done.stdout)
     assert all(0 < each["error"] < 1e-3 for each in found["updates"])
-    assert [each["num_envs"] for each in found["speeds"]] == [1, 1, 4, 16, 1, 4, 16]
+    assert [each["num_envs"] for each in found["speeds"]] == [1, 1, 4, 16, 1, 4, 16, 32]
     for each in found["speeds"]:
         seconds = 50e6 / each["train_rate"] + 25e6 / each["eval_rate"]
         assert each["hours"] == pytest.approx(seconds / 3600)
@@ -61,6 +61,16 @@ def test_importing_the_package_asks_for_onednn_unless_the_user_has_chosen(given,
 
 
 @pytest.mark.skipif(not cpu._HAS_ONEDNN, reason="TensorFlow has no oneDNN here")
+def test_dopamines_own_command_trains_with_onednn(tmp_path):
+    clean = {name: value for name, value in os.environ.items() if name != cpu.ONEDNN_VARIABLE}
+    bindings = [*runs.TINY, "Runner.num_iterations = 1", "ResumableRunner.device = 'cpu'"]
+    output = runs.train(tmp_path, "cartpole/gm_dqn", bindings, fresh=True, env=clean)
+    (start,) = json.loads((tmp_path / "run.json").read_text())["starts"]
+    assert start["onednn"]
+    assert "left oneDNN off" not in output
+
+
+@pytest.mark.skipif(not cpu._HAS_ONEDNN, reason="TensorFlow has no oneDNN here")
 def test_a_run_that_starts_without_onednn_gives_the_remedy(tmp_path, monkeypatch, capsys):
     monkeypatch.delenv(cpu.ONEDNN_VARIABLE, raising=False)
     monkeypatch.setattr(devices, "uses_onednn", lambda: False)
@@ -69,3 +79,7 @@ def test_a_run_that_starts_without_onednn_gives_the_remedy(tmp_path, monkeypatch
     assert "export TF_ENABLE_ONEDNN_OPTS=1" in capsys.readouterr().err
     (start,) = runner.folder.read_info()["starts"]
     assert (start["onednn"], start["tf32"]) == (False, False)
+
+
+def test_it_checks_the_update_from_rollouts():
+    assert 0 < updates.gradient_error(*updates.cases()["GM-DQN (Energy, Rollouts)"]) < 1e-3

@@ -63,15 +63,14 @@ def test_a_run_resumes_from_its_own_config(name, tmp_path, capsys):
     assert dopamine_gm.load_policy(folder.path, "best").iteration in (0, 1)
 
 
-def test_a_run_and_a_new_seed_of_its_shipped_file_are_one_method_on_one_game(tmp_path):
-    old, facts = copy("units", tmp_path), RUNS["units"]
-    runs.run(tmp_path / "new", facts["file"], [*facts["bindings"], "seed = 1"])
+def test_a_run_and_a_new_seed_of_its_config_are_one_method_on_one_game(tmp_path):
+    old = RunFolder(copy("units", tmp_path))
+    runs.run(tmp_path / "new", old.config, ["seed = 1"])
     first, second = read_sources([str(tmp_path)], "eval", [])
     assert (first.method, first.game) == (second.method, second.game)
-    assert len(runs.run(old, facts["file"], facts["bindings"]).history) == 2
 
 
-@pytest.mark.parametrize("name", ["rainbow", "vectors"])
+@pytest.mark.parametrize("name", ["units", "rainbow", "vectors"])
 def test_a_shipped_file_that_has_changed_points_to_the_runs_own(name, tmp_path):
     folder, facts = copy(name, tmp_path / "my runs"), RUNS[name]
     with pytest.raises(ConfigError, match="other settings") as caught:
@@ -115,7 +114,7 @@ def test_an_export_gives_what_its_run_did_and_can_be_written_over(name, tmp_path
         export.write(dopamine_gm.load_policy(STORED / name), out)
 
 
-def test_a_sweep_with_axes_is_reported_and_extended(tmp_path):
+def test_a_sweep_with_axes_is_reported_and_extended(tmp_path, capsys):
     folder, longer = copy("sweep", tmp_path), tmp_path / "sweep.gin"
     longer.write_text(
         (STORED / "sweep.gin").read_text().replace("iterations = 1", "iterations = 2")
@@ -128,6 +127,7 @@ def test_a_sweep_with_axes_is_reported_and_extended(tmp_path):
     assert [axes for axes, _ in before] == [{"GMDQNAgent.num_components": k} for k in "12"]
     assert cli.main(["sweep", str(longer), f"--base_dir={folder}"]) == 0
     assert [(axes, scores[:-1]) for axes, scores in cells()] == before
+    assert "changed since an earlier release began it" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -15,18 +15,23 @@ from benchmarks.gpu import STORED_SIZE, first_value, sample
 from benchmarks.speed import CONTENDERS
 from dopamine_gm.acting.state import State
 from dopamine_gm.environments import AtariEnvironment
+from dopamine_gm.environments.pool import Pool
 from dopamine_gm.experience.replay import Replay
 from dopamine_gm.experience.steps import Spec
 from dopamine_gm.learning import packing
+from dopamine_gm.training.rounds import Rounds
 from dopamine_gm.training.runner import ResumableRunner
 
 BATCH_SIZES, ACTION_WIDTHS = (32, 128, 512), (1, 16, 256)
 # Those that are not ours, that differ only on a CPU, or whose batches have another layout.
-_LEFT_OUT = re.compile("qr_dqn|iqn|outside_xla|prioritized|forecast")
+_LEFT_OUT = re.compile("qr_dqn|iqn|side_xla|prioritized|forecast")
 PROGRAMS = {name: each for name, each in CONTENDERS.items() if not _LEFT_OUT.search(name)} | {
     "gm_cvar": ("gm_dqn", ["GMDQNAgent.risk = @CVaR()", "CVaR.alpha = 0.1"]),
     "gm_munchausen": ("gm_dqn", ["GMDQNAgent.target = @Munchausen()"]),
 }
+
+# These learn from a whole rollout in one call, in minibatches of each batch size.
+FROM_ROLLOUTS = ("gm_dqn_fast", "mmdqn_fast")
 
 
 def random_play() -> dict[str, np.ndarray]:
@@ -43,6 +48,16 @@ def random_play() -> dict[str, np.ndarray]:
     inputs = {f"update_{size}": packing.pack(steps, None) for size, steps in batches.items()}
     states = batches[512].states[0].frames
     return inputs | {f"action_{width}": states[:width].copy() for width in ACTION_WIDTHS}
+
+
+def rollout(agent: Any) -> np.ndarray:
+    """Packed, from the agent's own first play."""
+    lanes, rng = Rounds(Pool([AtariEnvironment("Asterix")]), None), np.random.default_rng(0)
+    while not (due := list(agent.buffer.due(0, rng))):
+        lanes.begin()
+        lanes.send(agent.act(np.array(lanes.observations), lanes.starts).tolist())
+        agent.observe(lanes.receive())
+    return agent.learner.pack(due[0], rng)
 
 
 def variables_of(agent: Any) -> dict[str, tf.Variable]:
@@ -93,7 +108,6 @@ def main() -> None:
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
     inputs = random_play()
-    np.savez_compressed(folder / "inputs.npz", **inputs)
     for name, (agent_file, bindings) in PROGRAMS.items():
         for size in BATCH_SIZES:
             agent = build(agent_file, bindings, size)
@@ -107,6 +121,20 @@ def main() -> None:
             for job, function in (jobs | {f"update_{size}": agent.learner._update}).items():
                 write(folder / f"{name}.{job}.npz", function, inputs[job], variables)
         print(name, flush=True)
+    for name in FROM_ROLLOUTS:
+        # A tiny rate keeps rounding from growing, while the moments still sum every gradient.
+        bindings = ["ResumableRunner.num_envs = 1", "learning_rate = 1e-12"]
+        for size in BATCH_SIZES:
+            agent, job = build(name, bindings, size), f"update_{name}_{size}"
+            inputs[job] = rollout(agent)
+            write(
+                folder / f"{name}.{job}.npz",
+                agent.learner._update,
+                inputs[job],
+                variables_of(agent),
+            )
+        print(name, flush=True)
+    np.savez_compressed(folder / "inputs.npz", **inputs)
 
 
 if __name__ == "__main__":

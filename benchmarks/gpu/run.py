@@ -81,15 +81,16 @@ def main() -> None:
     print("|---" * 5 + "|")
     failed = []
     for name in sorted({path.name.split(".")[0] for path in folder.glob("*.*.npz")}):
+        jobs = [job for job in inputs if (folder / f"{name}.{job}.npz").exists()]
         with ThreadPoolExecutor() as pool:
             programs = {
                 (job, precision): pool.submit(
                     Program, folder / f"{name}.{job}.npz", precision, inputs[job]
                 )
-                for job in inputs
+                for job in jobs
                 for precision in ("float32", "tf32")
             }
-        for job in inputs:
+        for job in jobs:
             errors = {p: programs[job, p].result().error() for p in ("float32", "tf32")}
             for precision, error in errors.items():
                 kind = "bfloat16" if "bfloat16" in name and "update" in job else precision

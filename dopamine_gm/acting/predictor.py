@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.acting.state import State
+from dopamine_gm.acting.state import State, only_legal
 from dopamine_gm.acting.stock import Stock
+from dopamine_gm.acting.timeline import Timeline
+from dopamine_gm.acting.units import Scaling
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.risk import RiskMeasure
 
@@ -17,11 +19,12 @@ InTensorFlow = tuple[Callable[[tf.Tensor], Distribution], list[tf.Variable]]
 
 class Prediction(NamedTuple):
     returns: Distribution  # of batch [B, actions], in the task's units
-    values: Any  # [B, actions], by which the actions are ranked
+    values: Any  # [B, actions], by which the actions are ranked. An illegal one has minus infinity.
     actions: Any  # [B], the best
 
     @classmethod
-    def of(cls, returns: Distribution, values: tf.Tensor) -> "Prediction":
+    def of(cls, returns: Distribution, values: tf.Tensor, legal: Any) -> "Prediction":
+        values = only_legal(values, legal)
         return cls(returns, values, best_action(values))
 
     def on_host(self) -> "Prediction":
@@ -38,7 +41,8 @@ class Predictor:
     """For any agent whose returns depend on the frames alone. Its `measure` ranks actions."""
 
     stock: Stock | None = None  # keeps its states' stock, if they have one
-    has_clock = False  # whether its returns depend on a state's step
+    scaling: Scaling | None = None  # its units, with a timeline if it sees the step
+    has_clock = False  # whether a clock corrects its returns for a state's step
 
     def __init__(
         self,
@@ -48,14 +52,30 @@ class Predictor:
     ) -> None:
         self.measure, self._returns_of, self._as_tensorflow = measure, returns_of, as_tensorflow
 
+    @property
+    def timeline(self) -> Timeline | None:
+        return self.scaling.timeline if self.scaling else None
+
+    @property
+    def uses_step(self) -> bool:
+        return self.has_clock or bool(self.timeline)
+
     def __call__(self, state: State) -> Prediction:
         """For a state of arrays. The values and the actions come as arrays too."""
-        return self._rank(self._returns_of(state.frames)).on_host()
+        return self._rank(self.returns(state), state).on_host()
+
+    def returns(self, state: State) -> Distribution:
+        """Only those, for any number of states at a time. The step may be missing."""
+        return self._returns_of(self._input(state))
 
     def for_export(self) -> tuple[Callable[[State], Prediction], list[tf.Variable]]:
-        """The same in TensorFlow's ops, and the variables that those read."""
+        """The same as a call, in TensorFlow's ops, and the variables that those read."""
         returns_of, variables = self._as_tensorflow()
-        return lambda state: self._rank(returns_of(state.frames)), variables
+        return lambda state: self._rank(returns_of(self._input(state)), state), variables
 
-    def _rank(self, returns: Distribution) -> Prediction:
-        return Prediction.of(returns, tf.convert_to_tensor(self.measure(returns)))
+    def _input(self, state: State) -> Any:
+        """What the agent's own functions take."""
+        return state.frames
+
+    def _rank(self, returns: Distribution, state: State) -> Prediction:
+        return Prediction.of(returns, tf.convert_to_tensor(self.measure(returns)), state.legal)

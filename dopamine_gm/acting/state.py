@@ -16,6 +16,11 @@ class State(NamedTuple):
     frames: Any  # [B, *observation, stack], oldest first, and zeros before the episode's start
     step: Any = None  # [B] of int32: the steps since the episode, or the life, began
     stock: Any = None  # [B] of float32, in the task's units; see `stock`
+    legal: Any = None  # [B, actions] of uint8: 1 for each action that the task allows
+    # [B, actions, size] of float32: the network's raw outputs here, as they were when it acted.
+    # They stand in for a target network, and then the frames may be None.
+    outputs: Any = None
+    best: Any = None  # [B]: the action that those outputs chose, whichever was then taken
 
     def map(self, function: Callable[[Any], Any]) -> "State":
         return State(*(None if part is None else function(part) for part in self))
@@ -25,7 +30,8 @@ class State(NamedTuple):
         if self.stock is None:
             return self.frames.copy()
         numbers = self.frames.reshape(len(self.stock), -1)
-        return np.column_stack([numbers, self.stock]).astype(np.float32)[..., None]
+        dtype = np.float64 if numbers.dtype == np.float64 else np.float32
+        return np.column_stack([numbers, self.stock]).astype(dtype)[..., None]
 
     @classmethod
     def of_array(cls, array: Any, shape: Sequence[int], has_stock: bool) -> "State":
@@ -38,7 +44,7 @@ class State(NamedTuple):
 
 
 # The type of each extra, as it is stored.
-EXTRAS = {"step": np.int32, "stock": np.float32}
+EXTRAS = {"step": np.int32, "stock": np.float32, "legal": np.uint8}
 
 
 class Outcomes(NamedTuple):
@@ -52,3 +58,19 @@ class Outcomes(NamedTuple):
     observations: Sequence[np.ndarray | None]
     ends: Sequence[bool]
     terminals: Sequence[bool]
+
+    @property
+    def timed_out(self) -> list[int]:
+        """The environments whose episodes have timed out at a known observation."""
+        return [
+            lane
+            for lane, ends in enumerate(self.ends)
+            if ends and not self.terminals[lane] and self.observations[lane] is not None
+        ]
+
+
+def only_legal(values: tf.Tensor, legal: Any) -> tf.Tensor:
+    """Values [B, actions], with minus infinity for each action that `State.legal` rules out."""
+    if legal is None:
+        return values
+    return tf.where(tf.cast(legal, tf.float32) > 0, values, tf.constant(-np.inf, values.dtype))

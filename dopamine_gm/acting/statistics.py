@@ -37,22 +37,32 @@ class RunningStatistics:
         paid = np.asarray(rewards, float)
         self.arrays["rewards"] += np.count_nonzero(paid), np.vdot(paid, paid)
 
+    @property
+    def means(self) -> np.ndarray:
+        return self.arrays["moments"][0]
+
     def return_scale(self) -> float | None:
         """The root mean square of the rewards that were not 0, if there were any."""
         count, squares = self.arrays["rewards"]
         return math.sqrt(squares / count) if count else None
 
     def normalization(self) -> tuple[np.ndarray, np.ndarray]:
-        """What to subtract from each feature, and then divide it by.
-
-        Flags and one-hot codes stay as they are. All the numbers of an image are treated alike.
-        """
         mean, squares, least, greatest = self.arrays["moments"]
-        variance, is_graded = squares / max(self.arrays["count"], 1), self.arrays["is_graded"]
-        if mean.ndim >= 3:
-            variance, mean = variance.mean() + mean.var(), mean.mean()
-            least, greatest, is_graded = least.min(), greatest.max(), np.array(is_graded.any())
-        # A rare value must not stand out by dozens of stddevs, nor one that has yet to change.
-        spread = np.maximum(np.sqrt(variance), (greatest - least) / 6)
-        spread = np.where(spread > 0, spread, np.abs(mean))
-        return np.where(is_graded, mean, 0), np.where(is_graded & (spread > 0), spread, 1)
+        variance = squares / max(self.arrays["count"], 1)
+        return normalization(mean, variance, least, greatest, self.arrays["is_graded"])
+
+
+def normalization(
+    mean: Any, variance: Any, least: Any, greatest: Any, is_graded: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """From each feature's statistics, what to subtract from it and then divide it by.
+
+    Flags and one-hot codes stay as they are. All the numbers of an image are treated alike.
+    """
+    if mean.ndim >= 3:
+        variance, mean = variance.mean() + mean.var(), mean.mean()
+        least, greatest, is_graded = least.min(), greatest.max(), np.array(is_graded.any())
+    # A rare value must not stand out by dozens of stddevs, nor one that has yet to change.
+    spread = np.maximum(np.sqrt(variance), (greatest - least) / 6)
+    spread = np.where(spread > 0, spread, np.abs(mean))
+    return np.where(is_graded, mean, 0), np.where(is_graded & (spread > 0), spread, 1)

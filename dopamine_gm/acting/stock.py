@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.acting.state import State
+from dopamine_gm.acting.state import State, only_legal
 from dopamine_gm.basics.arrays import WEIGHTS, Arrays, Reader
 from dopamine_gm.networks import compiled
 from dopamine_gm.risk import EpisodeCVaR
 
 _CANDIDATES = 256  # for c₀
 _MARGIN = 0.1  # of the range's width, on each side
+_NOISE = 0.04  # on c₀ where it is varied, as a share of that width
 _NEGLIGIBLE = 1e-4  # a discount past which rewards are left out of a sum
 _LARGEST = 1e30  # A stock grows as γ⁻ᵗ, and must stay finite.
 
@@ -41,13 +42,40 @@ class Stock:
         # Row k holds each environment's discounted sum of rewards from k steps ago until now.
         self._sums, self._records = np.zeros((0, 1)), np.zeros(2)
         self.range = tf.Variable(tf.zeros(2))
-        self.first = compiled.Function(self.best_first, device)
+        self._first = compiled.Function(lambda *parts: self.best_first(State(*parts)), device)
 
-    def best_first(self, frames: tf.Tensor) -> tf.Tensor:
-        """c₀, for an episode's first frames [*observation, stack]."""
-        stocks = tf.linspace(self.range[0], self.range[1], _CANDIDATES)
-        returns = self._returns_of(State(tf.repeat(frames[None], _CANDIDATES, 0), stock=stocks))
-        return tf.gather(stocks, tf.argmax(self.measure.bound(stocks, returns)))
+    def first(self, states: State) -> list[float]:
+        """c₀ for each of some episodes' first states, as arrays. Equal ones are worked out once."""
+        found: dict[bytes, float] = {}
+
+        def of_row(row: int) -> float:
+            state = states._replace(stock=None).map(lambda part: part[row : row + 1])
+            if (key := b"".join(x.tobytes() for x in state if x is not None)) not in found:
+                found[key] = self._first(*state).numpy()[0]
+            return found[key]
+
+        return list(map(of_row, range(len(states.frames))))
+
+    def best_first(self, states: State) -> tf.Tensor:
+        """The same for B states of tensors, in TensorFlow's ops: shape [B]."""
+        candidates = self.at(np.linspace(0, 1, _CANDIDATES, dtype=np.float32))
+
+        def for_each_candidate(part: tf.Tensor) -> tf.Tensor:
+            rows = tf.range(tf.shape(part)[0] * _CANDIDATES) // _CANDIDATES
+            return tf.gather(part, rows)
+
+        tried = states.map(for_each_candidate)
+        tried = tried._replace(stock=tf.tile(candidates, tf.shape(states.frames)[:1]))
+        bounds = only_legal(self.measure.bounds(tried.stock, self._returns_of(tried)), tried.legal)
+        best = tf.argmax(tf.reshape(tf.reduce_max(bounds, -1), [-1, _CANDIDATES]), -1)
+        return tf.gather(candidates, best)
+
+    def varied(self, first: float, epsilon: float, rng: np.random.Generator) -> float:
+        """A first stock to learn from: any in the range with chance `epsilon`, or one near that."""
+        low, high = self._ends
+        if rng.random() < epsilon:
+            return rng.uniform(low, high)
+        return rng.normal(first, _NOISE * (high - low))
 
     def after(self, stocks: Any, rewards: Any) -> Any:
         """For arrays or tensors of shape [B]."""
@@ -71,6 +99,8 @@ class Stock:
         sums = np.vstack([rewards, (self._sums + discounts * rewards) * goes_on])
         records = min(self._records[0], sums.min()), max(self._records[1], sums.max())
         sums *= np.logical_not(ends)
+        if self._gamma == 1:
+            sums = np.array([sums.min(0), sums.max(0)])  # No other can ever set a record.
         self._sums = sums[: np.flatnonzero(sums.any(1)).max(initial=-1) + 1]
         if records != tuple(self._records):
             self._set_records(records)
@@ -84,6 +114,11 @@ class Stock:
             self._sums = read("stock/sums")
 
     def _set_records(self, records: Any) -> None:
-        self._records = least, greatest = np.array(records)
+        self._records = np.array(records)
+        self.range.assign(np.array(self._ends, np.float32))
+
+    @property
+    def _ends(self) -> tuple[float, float]:
+        least, greatest = self._records
         margin = _MARGIN * (greatest - least)
-        self.range.assign(np.array([-greatest - margin, -least + margin], np.float32))
+        return -greatest - margin, -least + margin

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -17,16 +17,19 @@ from dopamine_gm.acting.units import Units
 from dopamine_gm.errors import (
     ConfigError,
     check_choice,
+    check_flag,
     check_instance,
     check_integer,
     check_number,
 )
 from dopamine_gm.experience.prioritized_replay import PrioritizedReplay
 from dopamine_gm.experience.replay import Replay
+from dopamine_gm.experience.rollouts import Rollouts
 from dopamine_gm.experience.steps import Spec
-from dopamine_gm.learning import targets
+from dopamine_gm.learning import targets, traces, update_rules
 from dopamine_gm.learning.optimizer import Adam
-from dopamine_gm.learning.schedule import check_schedule, linearly_decaying_epsilon
+from dopamine_gm.learning.schedule import check_replay, check_schedule, linearly_decaying_epsilon
+from dopamine_gm.learning.traces import Trace
 from dopamine_gm.networks.forecast import Forecast
 from dopamine_gm.networks.heads import Head
 from dopamine_gm.networks.impala import Impala  # noqa: F401 (for gin)
@@ -44,19 +47,29 @@ class Arguments:
         metric: the distance from prediction to target that training minimises.
         risk: ranks actions, both when acting and in the Bellman target.
         target: what a prediction is trained towards; see `targets`.
+        trace_decay: λ. Above 0, the target is a mixture of n-step targets; see `traces`.
+        trace_length: the greatest n in that mixture. None chooses it from λ.
+        trace_samples: draws only this many values of n for each target. None mixes them all.
+        cut_traces: ends a trace at an action that is not the policy's, such as a random one.
+        value_weight: adds this much of the squared one-step error in each action's mean, or in its
+            value under `EpisodeCVaR`. One step is less noisy than a trace, so it ranks actions.
+        experience: `Rollouts` learns from fresh play. None learns from a replay.
         forecast: adds a second head, which `returns` then gives.
         representation: a head in place of the agent's own, such as `CategoricalHead`.
         network: gives a new Keras model, from states to features. None builds `torso`.
         replay_scheme: 'uniform' or 'prioritized'.
         create_replay: called with the arguments of `Replay`, it gives an object like one.
+        epsilon_persistence: the chance that a random action is repeated at the next step.
         gradient_clip: the largest global norm of the gradient, or None.
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
         tf_device: such as '/gpu:0'. None takes a GPU if there is one.
         jit_compile: whether the update is one XLA program. None chooses the faster way.
-        jit_hidden: False leaves a large network's hidden layers to oneDNN, which is faster on
-            some processors.
+        jit_hidden: False leaves a large network's hidden layers to oneDNN, and True to XLA. None
+            chooses by the processor.
         for_acting: builds no target network, optimizer or replay, so that it cannot learn.
         num_envs: how many environments it learns from. The runner gives it its own `num_envs`.
+        sees_step: the network also takes the step in the episode. The runner asks the task.
+        has_mask: it is told which actions are `legal`. The runner asks the task.
     """
 
     num_actions: int
@@ -69,6 +82,12 @@ class Arguments:
     metric: metrics.Metric = dataclasses.field(default_factory=metrics.MMD)
     risk: risks.RiskMeasure = dataclasses.field(default_factory=risks.Mean)
     target: targets.Target = dataclasses.field(default_factory=targets.Greedy)
+    trace_decay: float = 0.0
+    trace_length: int | None = None
+    trace_samples: int | None = None
+    cut_traces: bool = True
+    value_weight: float = 0.0
+    experience: Rollouts | None = None
     forecast: Forecast | None = None
     representation: Head | None = None
     network: Callable[[], keras.Layer] | None = None
@@ -85,18 +104,79 @@ class Arguments:
     epsilon_train: float = 0.01
     epsilon_eval: float = 0.001
     epsilon_decay_period: int = 250_000
+    epsilon_persistence: float = 0.0
     optimizer: Adam = dataclasses.field(default_factory=Adam)
     gradient_clip: float | None = None
     precision: str = "float32"
     tf_device: str | None = None
     jit_compile: bool | None = None
-    jit_hidden: bool = True
+    jit_hidden: bool | None = None
     eval_mode: bool = False
     seed: int = 0
     summary_writer: Any = None
     summary_writing_frequency: int = 500
     for_acting: bool = False
     num_envs: int = 1
+    sees_step: bool = False
+    has_mask: bool = False
+
+    # Arguments only of the agents whose heads are mixtures.
+    update_rule = cast(Any, update_rules.TemporalDifference())
+    likelihood_weight = 0.0
+
+    @property
+    def trace(self) -> Trace:
+        return Trace(
+            self.update_horizon,
+            self.trace_decay,
+            self.trace_length,
+            self.cut_traces,
+            self.trace_samples,
+        )
+
+    @property
+    def forecast_trace(self) -> Trace:
+        if not self.forecast:
+            return Trace()
+        horizon, decay = self.forecast.horizon, self.forecast.trace_decay
+        return Trace(1, decay, horizon, samples=self.trace_samples) if decay else Trace(horizon)
+
+    def _check_traces(self, name: str) -> None:
+        check_number(f"{name}.trace_decay", self.trace_decay, 0, 1, "[]")
+        check_number(f"{name}.value_weight", self.value_weight, ends="[)")
+        check_flag(f"{name}.cut_traces", self.cut_traces)
+        if self.trace_length is not None:
+            check_integer(f"{name}.trace_length", self.trace_length, self.update_horizon)
+        if self.trace_samples is not None:
+            check_integer(f"{name}.trace_samples", self.trace_samples)
+        for trace, setting in (
+            (self.trace, "trace_length"),
+            (self.forecast_trace, "Forecast.horizon"),
+        ):
+            if trace.decay and trace.horizons[-1] > traces.MAX_LENGTH:
+                raise ConfigError(
+                    f"A trace would be {trace.horizons[-1]:,} steps long, and the limit is "
+                    f"{traces.MAX_LENGTH}. Lower {setting}."
+                )
+
+    def _check_rollouts(self, name: str, rollouts: Rollouts) -> None:
+        check_instance(f"{name}.experience", rollouts, Rollouts, "Rollouts")
+        for setting, is_set in {
+            "replay_scheme": self.replay_scheme != "uniform",
+            "create_replay": self.create_replay is not None,
+            "target = @Double()": isinstance(self.target, targets.Double),
+        }.items():
+            if is_set:
+                raise ConfigError(
+                    f"{name}.{setting} has no meaning with Rollouts, which have no replay and no "
+                    "target network. Unset one of the two."
+                )
+        for setting in () if self.for_acting else ("num_envs", "batch_size"):
+            if rollouts.steps % (count := getattr(self, setting)):
+                raise ConfigError(
+                    f"Rollouts.steps ({rollouts.steps:,}) must be a multiple of {setting} "
+                    f"({count:,}). Change one of them."
+                )
 
     def _check_network(self, name: str) -> None:
         if isinstance(self.network, keras.Layer) or not callable(self.network):
@@ -119,7 +199,13 @@ class Arguments:
         if self.representation is not None:
             check_instance(f"{name}.representation", self.representation, Head, "CategoricalHead")
         check_integer(f"{name}.num_envs", self.num_envs)
-        check_schedule(name, self, self.observation_shape, getattr(self.forecast, "horizon", 0))
+        check_schedule(name, self, self.observation_shape)
+        check_number(f"{name}.epsilon_persistence", self.epsilon_persistence, 0, 1, "[)")
+        self._check_traces(name)
+        if self.experience is None:
+            check_replay(self, max(self.trace.horizons[-1], self.forecast_trace.horizons[-1]))
+        else:
+            self._check_rollouts(name, self.experience)
         check_choice(f"{name}.replay_scheme", self.replay_scheme, REPLAYS)
         if self.create_replay and self.replay_scheme != "uniform":
             raise ConfigError(f"{name}.create_replay and replay_scheme are both set. Unset one.")

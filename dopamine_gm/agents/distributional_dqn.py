@@ -5,19 +5,18 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import gin
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm import metrics
 from dopamine_gm import risk as risks
 from dopamine_gm.acting.actor import Actor
 from dopamine_gm.acting.network_predictor import NetworkPredictor
 from dopamine_gm.acting.state import Outcomes, State
 from dopamine_gm.acting.units import Scaling
-from dopamine_gm.agents import naming
+from dopamine_gm.agents import naming, objective
 from dopamine_gm.agents.arguments import REPLAYS, Arguments
 from dopamine_gm.agents.dopamine_calls import DopamineCalls
 from dopamine_gm.agents.interface import Agent, AgentInfo
@@ -25,12 +24,15 @@ from dopamine_gm.agents.registry import Request
 from dopamine_gm.basics.arrays import Arrays, Reader
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.experience.replaying import Replaying
-from dopamine_gm.experience.steps import Spec
-from dopamine_gm.learning import targets, terms, update_rules
-from dopamine_gm.learning.learner import Learner, Objective
+from dopamine_gm.experience.rollouts import RolloutBuffer
+from dopamine_gm.experience.steps import Experience, Spec
+from dopamine_gm.learning import targets
+from dopamine_gm.learning.learner import Learner
 from dopamine_gm.learning.optimizer import Optimizer
-from dopamine_gm.learning.schedule import Schedule
-from dopamine_gm.machine import memory
+from dopamine_gm.learning.replay_learner import ReplayLearner
+from dopamine_gm.learning.rollout_learner import RolloutLearner
+from dopamine_gm.learning.schedule import Schedule, check_size
+from dopamine_gm.machine import cpu, memory
 from dopamine_gm.networks import devices
 from dopamine_gm.networks.base import Network
 from dopamine_gm.networks.default import TorsoNetwork
@@ -48,10 +50,6 @@ _NOT_THE_RETURN = (
 class DistributionalDQN(Arguments, Agent, DopamineCalls):
     """A distributional DQN. A subclass chooses its head."""
 
-    # Arguments only of the agents whose heads are mixtures.
-    update_rule = cast(Any, update_rules.TemporalDifference())
-    likelihood_weight = 0.0
-
     @classmethod
     def build(cls, request: Request, **arguments: Any) -> Self:
         """For `register_agent`. The class's own bindings of `seed` and `tf_device` win."""
@@ -63,6 +61,7 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         if request.on_cpu and not bound.get("tf_device"):
             arguments["tf_device"] = "/cpu:0"
         arguments |= {"seed": bound.get("seed", request.seed), "num_envs": request.num_envs}
+        arguments |= {"sees_step": task.sees_step, "has_mask": task.has_mask}
         agent = cls(request.num_actions, for_acting=request.for_acting, **arguments)
         if request.check_memory:
             memory.check_replay(agent.replay_capacity, agent.info.replay_bytes)
@@ -77,31 +76,34 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
             self._predictor = predictor = NetworkPredictor(
                 functools.partial(self._create_network, device),
                 self.representation or self.head(),
-                Scaling(self.units, shape, self.reward_shape),
+                Scaling(
+                    self.units,
+                    shape,
+                    self.reward_shape,
+                    self.observation_dtype,
+                    self.gamma,
+                    self.sees_step,
+                ),
                 self._ranking(self.risk),
                 self.gamma,
                 device,
             )
-            objective = self._objective()
-            self.spec = Spec(
-                *(self.batch_size, self.stack_size, shape, self.observation_dtype),
-                self.reward_shape,
-                times=tuple(sorted({0, *(term.horizon for term in objective.terms)})),
-                extras=("step",) * predictor.has_clock + ("stock",) * bool(predictor.stock),
-                weighted=self.replay_scheme == "prioritized",
-                num_envs=self.num_envs,
-            )
             if not self.for_acting:
-                self.learner = self._create_learner(objective)
-        self.schedule = Schedule(
-            self.update_period, self.target_update_period, self.summary_writing_frequency
-        )
+                self.learner = self._create_learner()
+        period = self.experience.steps if self.experience else self.update_period
+        self.schedule = Schedule(period, self.target_update_period, self.summary_writing_frequency)
         if isinstance(self.summary_writer, str):
             self.summary_writer = tf.summary.create_file_writer(self.summary_writer)
         self._actor = Actor(
-            shape, self.observation_dtype, self.stack_size, self.num_actions, predictor.stock
+            shape,
+            self.observation_dtype,
+            self.stack_size,
+            self.num_actions,
+            predictor.stock,
+            self.epsilon_persistence,
         )
         self._actions = np.zeros(1, int)
+        self._chosen_by: dict[str, np.ndarray] = {}  # for rollouts, more of the latest `State`
         self.reseed(self.seed)
 
     @abc.abstractmethod
@@ -116,21 +118,26 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         predictor, replay = self._predictor, REPLAYS[self.replay_scheme]
         parts = naming.of_parts(
             *(self.metric, self.risk, self.update_rule, self.representation),
-            *(self.target, self.forecast, self.network, self.create_replay),
+            *(self.target, self.forecast, self.network, self.create_replay, self.experience),
         )
+        parts += (f"lambda={self.trace_decay:g}",) * bool(self.trace_decay)
         parts += ("Likelihood",) * bool(self.likelihood_weight)
         is_shaped = isinstance(self.target, targets.Munchausen) and not self.forecast
+        has_replay = not (self.for_acting or self.experience)
+        parts += self.torso.option_names() + ("Prioritized",) * (self.replay_scheme != "uniform")
         nbytes = getattr(self.create_replay, "nbytes", replay.nbytes)
         return AgentInfo(
             head_size=predictor.head.size,
             gamma=self.gamma,
             stack_size=self.stack_size,
             epsilon_eval=self.epsilon_eval,
-            warm_up=self.min_replay_history,
+            warm_up=self.experience.steps if self.experience else self.min_replay_history,
+            warm_up_setting="Rollouts.steps" if self.experience else "min_replay_history",
+            update_period=self.schedule.update_period,
             has_learned=self.for_acting or bool(self.learner.optimizer.steps.numpy()),
             figures=self.schedule.figures,
-            replay_bytes=0 if self.for_acting else nbytes(self.spec, self.replay_capacity),
-            parts=parts + self.torso.option_names() + ("Prioritized",) * self.spec.weighted,
+            replay_bytes=nbytes(self.learner.spec, self.replay_capacity) if has_replay else 0,
+            parts=parts,
             device=devices.describe(predictor.device),
             device_setting=self.tf_device and f"tf_device is {self.tf_device!r}",
             library="TensorFlow",
@@ -144,61 +151,74 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         )
 
     @functools.cached_property
-    def experience(self) -> Replaying:
+    def buffer(self) -> Experience:
         """Made at its first use, so that its memory can be checked before it is taken."""
-        replay = (self.create_replay or REPLAYS[self.replay_scheme])(
-            self.spec, self.replay_capacity
-        )
-        return Replaying(replay, self.spec, self.min_replay_history, self.update_period)
+        spec = self.learner.spec
+        if self.experience:
+            # An agent that minds the tail would learn to fear its own exploration.
+            return RolloutBuffer(
+                spec, self.experience.uncut_steps * isinstance(self.risk, risks.Mean)
+            )
+        replay = (self.create_replay or REPLAYS[self.replay_scheme])(spec, self.replay_capacity)
+        return Replaying(replay, spec, self.min_replay_history, self.update_period)
 
     def predictor(self, measure: risks.RiskMeasure | None = None) -> NetworkPredictor:
         return self._predictor.under(self._ranking(measure)) if measure else self._predictor
 
     def returns(self, states: Any) -> Distribution:
         predictor, shape = self._predictor, (*self.observation_shape, self.stack_size)
-        with tf.device(predictor.device):
-            return predictor.assess(State.of_array(states, shape, bool(predictor.stock))).returns
+        return predictor.returns(State.of_array(states, shape, bool(predictor.stock)))
 
     def reseed(self, seed: int) -> None:
         """Exploration and the experience share one generator."""
         self._actor.reseed(seed)
 
     def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
-        actor, epsilon = self._actor, self.epsilon_eval
-        if not self.eval_mode:
-            period, warm_up = self.epsilon_decay_period, self.min_replay_history
-            epsilon = self.epsilon_fn(period, self.schedule.steps, warm_up, self.epsilon_train)
-        actor.see(observations, starts)
-        self._actions = actor.choose(lambda _: self._predictor.best_actions(actor.now), epsilon)
+        actor, predictor, epsilon = self._actor, self._predictor, self._epsilon()
+        actor.see(observations, starts, self.legal)
+        if self.experience and not self.eval_mode:
+            actor.vary_first_stocks(starts, epsilon)
+            best, outputs = self._best_and_outputs(actor.now)
+            self._chosen_by = {"best": best, "outputs": outputs}
+            self._actions = actor.choose(lambda _: best, epsilon)
+        else:
+            self._actions = actor.choose(lambda _: predictor.best_actions(actor.now), epsilon)
         return self._actions
 
     def observe(self, outcomes: Outcomes) -> None:
-        actor, before = self._actor, self._actor.now
+        actor, before = self._actor, self._actor.now._replace(**self._chosen_by)
         actor.earn(outcomes.rewards)
-        if not self.eval_mode:
-            self._predictor.note(actor.observations, outcomes)
-            self.experience.add(before, self._actions, outcomes, actor.now)
+        if self.eval_mode:
+            return
+        self._predictor.note(actor.observations, before.step, outcomes)
+        actor.legal = self.legal
+        after = actor.now
+        if self.experience and outcomes.timed_out:
+            # It never acts at a time-out's last state, and yet that state ends a target.
+            _, outputs = self._best_and_outputs(actor.ahead(outcomes.observations))
+            after = after._replace(outputs=outputs)
+        self.buffer.add(before, self._actions, outcomes, after)
 
     def learn(self) -> None:
-        self.schedule.step(self.learner, self.experience, self._actor.rng, self.summary_writer)
+        self.schedule.step(self.learner, self.buffer, self._actor.rng, self.summary_writer)
 
     def learning_in_background(self) -> contextlib.AbstractContextManager[None]:
-        # A GPU works in the background anyway.
-        on_cpu = "CPU" in self._predictor.device
-        return self.learner.in_background() if on_cpu else contextlib.nullcontext()
+        # A GPU works in the background anyway, and on one core the threads only take turns.
+        helps = "CPU" in self._predictor.device and len(cpu.cores()) > 1
+        return self.learner.in_background() if helps else contextlib.nullcontext()
 
     def state(self) -> Arrays:
         if self.for_acting:
             return self._predictor.state()
         self.schedule.check_finite(self.learner)
         steps = {"training_steps": np.array(self.schedule.steps)}
-        return self._predictor.state() | self.learner.state() | self.experience.state() | steps
+        return self._predictor.state() | self.learner.state() | self.buffer.state() | steps
 
     def restore(self, read: Reader, weights_only: bool = False) -> None:
         self._predictor.restore(read, weights_only)
         if not weights_only:
             self.learner.restore(read)
-            self.experience.restore(read)
+            self.buffer.restore(read)
             self.schedule.steps = int(read("training_steps"))
         elif not self.for_acting:
             self.learner.sync_target()
@@ -213,34 +233,58 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         """That measure, as it applies to this agent's returns."""
         return measure
 
-    def _objective(self) -> Objective:
-        predictor, weight = self._predictor, self.likelihood_weight
-        # The Cramér distance is for scalar returns.
-        distance = self.metric if self.reward_shape else metrics.Cramer()
-        shared = [terms.likelihood(weight)] if weight else []
-        losses = [terms.distance(self.metric), *shared]
-        losses += [terms.shortfall(predictor)] if predictor.stock else []
-        given, rules = (predictor, self.gamma), (self.target, self.update_rule)
-        found: list[terms.Term] = (
-            [terms.Restocked(*given, 1, losses, *rules)] if predictor.stock else []
-        )
-        if not found or self.update_horizon > 1:
-            found.append(terms.Bellman(*given, self.update_horizon, losses, *rules))
-        # A forecast is also learned without its clock, for callers that know no step.
-        for with_clock in sorted({False, predictor.has_clock}) if self.forecast else ():
-            losses = [terms.distance(distance), *shared]
-            found.append(terms.Forecasting(*given, self.forecast.horizon, losses, with_clock))  # type: ignore[union-attr]
-        return Objective(found, self.metric, distance)
+    def _best_and_outputs(self, state: State) -> tuple[np.ndarray, np.ndarray]:
+        best, outputs = self._predictor.best_actions_and_outputs(state)
+        return best, outputs[np.arange(len(best)), best, None] if self._keeps_only_best else outputs
 
-    def _create_learner(self, objective: Objective) -> Learner:
-        network, device = self._predictor.network, self._predictor.device
+    @functools.cached_property
+    def _keeps_only_best(self) -> bool:
+        """Whether no target reads another action's outputs, so a rollout can leave them out."""
+        is_greedy = type(self.target) is targets.Greedy
+        return bool(self.experience) and is_greedy and not self._predictor.has_clock
+
+    def _epsilon(self) -> float:
+        if self.eval_mode:
+            return self.epsilon_eval
+        period, step = self.epsilon_decay_period, self.schedule.steps
+        warm_up = 0 if self.experience else self.min_replay_history
+        return self.epsilon_fn(period, step, warm_up, self.epsilon_train)
+
+    def _create_learner(self) -> Learner:
+        predictor, rollouts = self._predictor, self.experience
+        # A policy with a stock goes on improving to the end, and an average would hold it back.
+        if rollouts and rollouts.average_after is not None and not predictor.stock:
+            predictor.averages()
+        network = predictor.learned
+        loss = objective.of(self, predictor, bool(self.reward_shape))
+        extras = {"step": predictor.uses_step, "stock": predictor.stock}
+        extras["legal"] = self.has_mask and not self._keeps_only_best
+        actions, size = network.last.output_shape
+        spec = Spec(
+            rollouts.steps if rollouts else self.batch_size,
+            *(self.stack_size, tuple(self.observation_shape), self.observation_dtype),
+            self.reward_shape,
+            times=(0, *(loss.times(cuts=[False]) if rollouts else loss.times())),
+            cut_times=loss.times(cuts=[True]) if rollouts else (),
+            extras=tuple(name for name, is_used in extras.items() if is_used),
+            num_actions=self.num_actions,
+            weighted=self.replay_scheme == "prioritized",
+            num_envs=self.num_envs,
+            output_shape=(1 if self._keeps_only_best else actions, size) if rollouts else (),
+        )
+        check_size(spec)
         jit_compile = self.jit_compile
         if jit_compile is None:
-            jit_compile = self.metric.compilable and network.prefers_one_program(device)
+            jit_compile = self.metric.compilable and network.prefers_one_program(predictor.device)
+        pace = self.batch_size / rollouts.epochs if rollouts else self.update_period
         optimizer = Optimizer(
-            self.optimizer, network.trainable, self.gradient_clip, network.last.forecast_weights
+            *(self.optimizer.paced(pace), network.trainable),
+            *(self.gradient_clip, network.last.forecast_weights),
         )
-        return Learner(self._predictor, objective, optimizer, self.spec, jit_compile)
+        given = predictor, loss, optimizer, spec, jit_compile
+        if rollouts:
+            return RolloutLearner(*given, self.batch_size, rollouts)
+        return ReplayLearner(*given)
 
     def _create_network(self, device: str, extras: int) -> Network:
         bias = np.tile((self.representation or self.head()).initial_bias(), (self.num_actions, 1))
@@ -248,4 +292,5 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         design = Design(self.torso, shape, extras, bias, self.seed, self.forecast)
         if self.network:
             return KerasNetwork(design, self.network)
-        return TorsoNetwork(design, self.precision, self.jit_hidden, unfold="CPU" in device)
+        jit_hidden = devices.xla_multiplies_fast() if self.jit_hidden is None else self.jit_hidden
+        return TorsoNetwork(design, self.precision, jit_hidden, unfold="CPU" in device)

@@ -13,6 +13,8 @@ from dopamine_gm.runs import migrations
 class DopamineCalls:
     """A base that gives them to an `Agent`."""
 
+    masked_environment: Any = None  # That Runner passes no masks, so they are read from this.
+
     def begin_episode(self, observation: np.ndarray) -> int:
         return self._next_action(observation, starts=True)
 
@@ -44,6 +46,8 @@ class DopamineCalls:
     def _next_action(self: Any, observation: np.ndarray, starts: bool) -> int:
         if not self.eval_mode:
             self.learn()
+        if self.masked_environment:
+            self.legal = self.masked_environment.legal[None]
         return int(self.act(np.asarray(observation)[None], [starts])[0])
 
 

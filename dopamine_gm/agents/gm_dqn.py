@@ -12,7 +12,7 @@ from dopamine_gm import metrics, risk
 from dopamine_gm.agents.distributional_dqn import DistributionalDQN
 from dopamine_gm.agents.interface import AgentInfo
 from dopamine_gm.agents.registry import Request, register_agent
-from dopamine_gm.errors import ConfigError, check_instance, check_integer, check_number
+from dopamine_gm.errors import ConfigError, check_flag, check_instance, check_integer, check_number
 from dopamine_gm.learning import update_rules
 from dopamine_gm.networks import heads
 
@@ -46,17 +46,20 @@ class GMDQNAgent(_MixtureAgent):
         min_stddev: the floor of a predicted stddev. Without one, Jensen-Tsallis against a
             terminal target is unbounded below.
         update_rule: see `update_rules`.
-        likelihood_weight: adds this much of a log loss on the mixture's weights, for truer tails.
+        likelihood_weight: adds this much of the target's log loss, which keeps rare outcomes.
+        wide_range: lets components reach outcomes far beyond the usual size; see `MixtureHead`.
     """
 
     likelihood_weight: float = 0.0
+    wide_range: bool = False
 
     def head(self) -> heads.Head:
-        return heads.MixtureHead(self.num_components, self.min_stddev)
+        return heads.MixtureHead(self.num_components, self.min_stddev, self.wide_range)
 
     def _check(self) -> None:
         super()._check()
         check_number("GMDQNAgent.likelihood_weight", self.likelihood_weight, ends="[)")
+        check_flag("GMDQNAgent.wide_range", self.wide_range)
         if self.likelihood_weight and self.representation:
             raise ConfigError(
                 "GMDQNAgent.likelihood_weight is for its own mixtures. Set it to 0 to use "

@@ -25,6 +25,8 @@ class AgentInfo:
     stack_size: int = 1  # the observations in a state
     epsilon_eval: float = 0.0  # its share of random actions in evaluation
     warm_up: int = 0  # the steps before it starts to learn
+    warm_up_setting: str = "min_replay_history"
+    update_period: int = 4  # the steps between two updates, so that a timing can take whole ones
     has_learned: bool = True  # false while it is in that warm-up
     # The latest that it wrote for TensorBoard, which callbacks get too.
     figures: Mapping[str, float] = dataclasses.field(default_factory=dict)
@@ -47,6 +49,9 @@ class Agent(abc.ABC):
     """A round of training is `act`, `observe`, and one `learn` for each environment."""
 
     eval_mode: bool = False
+    # On a task with masks, the runner sets this before `act`, and before an `observe` that ends an
+    # episode: [N, actions] of bool, true for each action that an environment allows now.
+    legal: np.ndarray | None = None
     # The runner's TensorBoard writer, while it trains.
     summary_writer: Any = None
 
@@ -85,7 +90,8 @@ class Agent(abc.ABC):
     def state_in_phase(self) -> Arrays | None:
         """What else it needs to go on from between two rounds, under names that start 'phase/'.
 
-        That is its generators and the episodes under way. With None, a stop loses the iteration.
+        That is its generators and the episodes under way. With None, a stop loses the iteration,
+        and several environments drop their episodes at the end of each.
         """
         return None
 

@@ -17,6 +17,6 @@ def _short_name(part: Any) -> str:
     if name in _USUAL:
         return ""
     built = dataclasses.is_dataclass(part) and not isinstance(part, type)
-    fields = dataclasses.fields(part) if built else ()
+    fields = [f for f in (dataclasses.fields(part) if built else ()) if f.repr]
     values = {f.name: v for f in fields if (v := getattr(part, f.name)) != f.default}
     return " ".join([name, *(f"{k}={v}" for k, v in values.items() if isinstance(v, int | float))])

@@ -14,6 +14,8 @@ class Task(Protocol):
     observation_shape: Any
     observation_dtype: Any
     reward_shape: tuple[int, ...]
+    sees_step: bool  # whether a return depends on the step in the episode, so that it needs that
+    has_mask: bool  # whether it will be told which actions are `legal`
 
     @property
     def action_space(self) -> Any: ...

@@ -41,7 +41,7 @@ def evaluate_policy(
     """The return distributions of `policy`: an action [S] or probabilities [S, A] for each state.
 
     The projection can expand distances, so the iteration may cycle, and its end may depend on
-    `initial` (docs/departures.md). The means always converge. `tolerance` is relative to the
+    `initial` (docs/papers.md). The means always converge. `tolerance` is relative to the
     largest mean or spread. `max_iterations` is by default twice what the means need to reach it.
     """
     check_number("tolerance", tolerance, 0, 1)

@@ -11,12 +11,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
 from dopamine_gm.errors import ConfigError
 
 LONG_FORM = ("method", "game", "seed", "iteration", "score")
+DELIMITERS = ",;\t|"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 # For each decimal mark, a number whose other mark, if any, groups its thousands.
@@ -37,6 +39,17 @@ class UnknownLayout(ConfigError):
     def __init__(self, message: str, titles: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.titles = [title for title in titles if title]
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def write(path: Path, rows: Iterable[Iterable[object]]) -> None:
@@ -87,7 +100,7 @@ class Table:
         aliases: Mapping[str, str] | None = None,
     ) -> None:
         self.path, lines = path, _lines(text)
-        self._aliases = {_column_name(title): name for name, title in (aliases or {}).items()}
+        self._aliases = {column_name(title): name for name, title in (aliases or {}).items()}
         above, self.delimiter, titles = self._find_header(lines, list(keys))
         self._header = self._names(titles)
         self.titles = dict(zip(self._header, titles, strict=True))
@@ -106,7 +119,7 @@ class Table:
         return all(column in self._header for column in columns)
 
     def has_title(self, title: str) -> bool:
-        return _column_name(title) in map(_column_name, self.titles.values())
+        return column_name(title) in map(column_name, self.titles.values())
 
     def texts(self, column: str) -> list[str]:
         codes, texts = self.coded(column)
@@ -120,6 +133,12 @@ class Table:
             row = int(np.argmax(codes == known[""]))
             raise self.error(row, f"the {column} is empty. Fill it in on every row")
         return codes, [re.sub(r"^'(?=[=+@-])", "", unicodedata.normalize("NFC", x)) for x in known]
+
+    def holds_numbers(self, column: str) -> bool:
+        """Whether most of its first cells are numbers."""
+        first = self._column(column)[:1]
+        finite = np.isfinite(_numbers(first, ".")) | np.isfinite(_numbers(first, ","))
+        return 2 * finite.sum() > len(finite)
 
     def numbers(self, column: str) -> np.ndarray:
         """NaN where missing. The whole column decides between a decimal point and comma."""
@@ -157,10 +176,8 @@ class Table:
 
     def _column(self, name: str) -> list[str]:
         if self._header.count(name) != 1:
-            raise ConfigError(
-                f"{self.path} needs exactly one column named {name!r}; the long form has "
-                f"{', '.join(LONG_FORM)}."
-            )
+            form = f"; the long form has {', '.join(LONG_FORM)}" * (name in LONG_FORM)
+            raise ConfigError(f"{self.path} needs exactly one column named {name!r}{form}.")
         return [block[self._header.index(name)] for block in self._blocks]
 
     def _each(self, column: str) -> Iterator[str]:
@@ -186,7 +203,7 @@ class Table:
         missing = keys
         titles: list[str] = []
         for number, line in enumerate(itertools.islice(lines, 100), 1):
-            for delimiter in ",;\t|":
+            for delimiter in DELIMITERS:
                 _, cells = next(rows_of([line], delimiter, self.path, number - 1), (0, []))
                 lacking = [key for key in keys if key not in self._names(cells)]
                 if not lacking:
@@ -200,7 +217,7 @@ class Table:
 
     def _names(self, titles: list[str]) -> list[str]:
         """A column whose name another has taken by an alias is left without one."""
-        names = list(map(_column_name, titles))
+        names = list(map(column_name, titles))
         taken = {self._aliases[name] for name in names if name in self._aliases}
         return [self._aliases.get(name, "" if name in taken else name) for name in names]
 
@@ -214,7 +231,7 @@ def _lines(text: str | Iterable[str]) -> Iterator[str]:
     return io.StringIO(text, newline=None) if isinstance(text, str) else iter(text)
 
 
-def _column_name(title: str) -> str:
+def column_name(title: str) -> str:
     return title.lower().replace(" ", "_").replace("-", "_")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.random import mtrand
 
 from dopamine_gm.basics import turns
 
@@ -41,3 +42,22 @@ def global_state() -> list[Any]:
     of_numpy = [np.asarray(part).tolist() for part in np.random.get_state()]
     version, numbers, gaussian = random.getstate()
     return [of_numpy, [version, list(numbers), gaussian]]
+
+
+class LaneGenerators:
+    """Global generators of one environment's own, in place while it is entered.
+
+    A task that draws from those then plays the same, whatever its other copies and the agent draw.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._of_numpy: np.random.BitGenerator = np.random.MT19937(seed)
+        self._of_python = random.Random(seed).getstate()
+
+    def swap(self, *_: object) -> None:
+        of_numpy, of_python = mtrand.get_bit_generator(), random.getstate()
+        mtrand.set_bit_generator(self._of_numpy)
+        random.setstate(self._of_python)
+        self._of_numpy, self._of_python = of_numpy, of_python
+
+    __enter__ = __exit__ = swap

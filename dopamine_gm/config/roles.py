@@ -40,7 +40,7 @@ _LEARNING = {
     "target_update_period": Role.TARGET_PERIOD,
     "epsilon_decay_period": Role.DECAY_PERIOD,
     **dict.fromkeys(["torso", "network", "representation", "forecast", "units"], Role.NETWORK),
-    **dict.fromkeys(["vmin", "vmax"], Role.NETWORK),
+    **dict.fromkeys(["vmin", "vmax", "wide_range"], Role.NETWORK),
 }
 _ROLES = {
     # Stored digests leave these two out whoever takes them, as a sweep varies both.
@@ -55,6 +55,7 @@ _ROLES = {
         "device": Role.DEVICE,
         "deterministic_ops": Role.SPEED,
         "save_minutes": Role.LOGGING,
+        "check_steps": Role.LOGGING,
         "callbacks": Role.LOGGING | Role.TRAINING,
     },
     "create_runner": {"schedule": Role.LENGTH},
@@ -69,7 +70,7 @@ _ROLES = {
     "Environment": {_ALL: Role.TASK},
     "AtariEnvironment": {"game": Role.ANY_SPELLING},
     "MinAtarEnvironment": {"game": Role.ANY_SPELLING},
-    "GymnasiumEnvironment": {"own_actions": Role.RETIRED},
+    "GymnasiumEnvironment": {"own_actions": Role.RETIRED, "never_ends": Role.NETWORK},
     "clip_for_game": {"game": Role.ANY_SPELLING},
     **{owner: {_ALL: Role.NETWORK} for owner in ("Torso", "CategoricalHead", "Units")},
     **{owner: {_ALL: Role.LOGGING} for owner in ("Logger", "CollectorDispatcher", "Collector")},

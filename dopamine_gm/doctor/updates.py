@@ -1,5 +1,6 @@
 """Checks one compiled update for each shipped metric against plain float64 on the CPU."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm import kernels, losses, metrics
+from dopamine_gm.acting.state import Outcomes
 from dopamine_gm.agents.distributional_dqn import DistributionalDQN
 from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
 from dopamine_gm.agents.mmdqn import MMDQNAgent
+from dopamine_gm.experience.rollouts import Rollouts
 from dopamine_gm.experience.steps import Steps
 from dopamine_gm.networks.heads import CategoricalHead
 from dopamine_gm.networks.torso import Torso
@@ -17,7 +20,7 @@ from dopamine_gm.networks.torso import Torso
 # The largest relative errors that pass. TF32 keeps 10 bits of each factor, which can also change
 # a ReLU's side.
 TOLERANCES = {"float32": 1e-3, "TF32": 5e-2}
-_ACTIONS, _STORED = 4, 64
+_ACTIONS, _BATCH, _STORED = 4, 32, 64
 _SMALL = {
     "observation_shape": (12, 12),
     "torso": Torso([(8, 3, 2)], [32]),
@@ -40,6 +43,8 @@ def cases() -> dict[str, Case]:
         "MMDQN (Multiquadric)": (MMDQNAgent, {}),
         "MMDQN (RBFMixture)": (MMDQNAgent, {"metric": of_mixtures["RBFMixture"]}),
         "MMDQN (QuantileHuber)": (MMDQNAgent, {"metric": losses.QuantileHuber()}),
+        "MMDQN (SquaredError)": (MMDQNAgent, {"metric": losses.SquaredError()}),
+        "GM-DQN (Energy, Rollouts)": (GMDQNAgent, {"experience": Rollouts(_BATCH, epochs=1)}),
         "GM-DQN (KullbackLeibler, CategoricalHead)": (
             GMDQNAgent,
             {"metric": losses.KullbackLeibler(), "representation": CategoricalHead()},
@@ -73,15 +78,13 @@ def check_all(on_gpu: bool) -> Iterator[dict[str, Any]]:
 
 def gradient_error(kind: type[DistributionalDQN], arguments: dict[str, Any]) -> float:
     """Relative, in the layer where it is worst."""
-    sizes: Any = {"replay_capacity": _STORED, "min_replay_history": _STORED}
+    sizes: Any = {"replay_capacity": _STORED, "min_replay_history": _BATCH, "batch_size": _BATCH}
     agent, rng = kind(_ACTIONS, **sizes, **arguments), np.random.default_rng(0)
-    for _ in range(_STORED):
-        frame = rng.integers(0, 256, agent.observation_shape)
-        reward = rng.normal(size=agent.reward_shape)
-        agent.experience.replay.add(frame, int(rng.integers(_ACTIONS)), reward, rng.random() < 0.2)
-    steps = agent.experience.replay.sample(rng)
+    following = _play(agent, rng)
+    steps = next(agent.buffer.due(0, rng))
     with tf.device("/CPU:0"):
-        expected = _plain_gradient(agent, steps)
+        next_frames = np.array([following[x.tobytes()] for x in steps.states[0].frames])
+        expected = _plain_gradient(agent, steps, next_frames)
     agent.learner.update(agent.learner.pack(steps, rng))
     # After one step, Adam's first moment is a share of the gradient.
     moments, share = agent.learner.optimizer.variables, 1 - agent.optimizer.beta1
@@ -92,7 +95,24 @@ def gradient_error(kind: type[DistributionalDQN], arguments: dict[str, Any]) -> 
     return float(np.max(errors))
 
 
-def _plain_gradient(agent: DistributionalDQN, steps: Steps) -> dict[str, np.ndarray]:
+def _play(agent: DistributionalDQN, rng: np.random.Generator) -> dict[bytes, np.ndarray]:
+    """Gives the agent just over a batch of random steps, and notes the state after each state."""
+    frames = rng.integers(0, 256, (_BATCH + 2, *agent.observation_shape), np.uint8)
+    following, ends = {}, True
+    for frame, next_frame in itertools.pairwise(frames):
+        if ends:
+            state = np.zeros((*frame.shape, agent.stack_size), np.uint8)
+            state[..., -1] = frame
+        agent.act(frame[None], [ends])
+        ends, before = rng.random() < 0.2, state.tobytes()
+        agent.observe(Outcomes([rng.normal(size=agent.reward_shape)], [next_frame], [ends], [ends]))
+        following[before] = state = np.dstack([state[..., 1:], next_frame])
+    return following
+
+
+def _plain_gradient(
+    agent: DistributionalDQN, steps: Steps, next_frames: np.ndarray
+) -> dict[str, np.ndarray]:
     """The algorithm written straight out, with the metric itself and not its surrogate."""
     stored, head = agent.learner.online.weights, agent.predictor().head
     weights = {name: tf.constant(each.numpy(), tf.float64) for name, each in stored.items()}
@@ -109,7 +129,7 @@ def _plain_gradient(agent: DistributionalDQN, steps: Steps) -> dict[str, np.ndar
             x = tf.nn.relu(x) if index < count - 1 else x
         return head(tf.reshape(x, [len(states), _ACTIONS, -1]))
 
-    following = returns(steps.states[1].frames)
+    following = returns(next_frames)
     best = following.select(tf.argmax(agent.predictor().measure(following), -1))
     rewards, discounts = steps.rewards[:, 0].astype(float), agent.gamma * (1.0 - steps.ends)
     target = head.project(best.affine(rewards, discounts))

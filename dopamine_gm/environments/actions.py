@@ -29,14 +29,18 @@ def action_table(space: spaces.Space, game: str) -> np.ndarray:
             "actions: Discrete, MultiDiscrete, MultiBinary, or a Tuple or a Dict of those. "
             + _advice(space)
         )
-    choices = [each for part in parts for each in _choices(part)]
-    if math.prod(map(len, choices)) > MAX_COMBINATIONS:
+    if math.prod(map(len, choices(space))) > MAX_COMBINATIONS:
         raise ConfigError(
             f"The actions of {game} have more than {MAX_COMBINATIONS:,} combinations, and an agent "
             "learns a return for each. Offer fewer, with GymnasiumEnvironment.wrappers."
         )
-    table = np.array(list(itertools.product(*choices)))
+    table = np.array(list(itertools.product(*choices(space))))
     return table if space.shape is None else table.reshape(-1, *space.shape).astype(space.dtype)
+
+
+def choices(space: spaces.Space) -> list[range]:
+    """The values that each number of an action can take."""
+    return [each for entry in entries(space) for each in _choices(entry.space)]
 
 
 def as_action(space: spaces.Space, row: np.ndarray) -> Any:
@@ -54,7 +58,6 @@ def _take(space: Any, numbers: Iterator[int]) -> Any:
 
 
 def _choices(space: Any) -> list[range]:
-    """The values that each of its numbers can take."""
     if isinstance(space, spaces.MultiBinary):
         return [range(2)] * math.prod(space.shape)
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()

@@ -34,9 +34,15 @@ class Environment(abc.ABC):
     game_over = False
     can_draw = True
     imposed_limit: int | None = None  # of ours, on the steps of an episode
+    # False makes every end of an episode a real one, and has agents see the step that they are at.
+    # Otherwise a time-out is no end. True also says that no undiscounted return is finite.
+    never_ends: bool | None = None
+    # [actions] of bool: those that it allows after the latest `reset` or `step`, if it has masks.
+    legal: np.ndarray | None = None
     checks_itself = False  # whether what `reset` and `step` give has been through `checks`
     # True for a game that is known to depend on its seed and the actions alone.
     always_repeats = False
+    draws_globally = False  # whether it has been seen to use NumPy's or Python's global generator
     # The user's own code that makes the task, by which a run tells it from others of its name.
     maker: Any = None
     # A wrapper whose running statistics no checkpoint holds, if the task has one.
@@ -58,6 +64,8 @@ class Environment(abc.ABC):
         return TaskInfo(
             *(self.game, tuple(self.observation_shape), self.observation_dtype, self.reward_shape),
             *(self.action_names, *self._own_spaces(), self.evaluation_width),
+            sees_step=self.never_ends is False,
+            has_mask=self.legal is not None,
         )
 
     @property

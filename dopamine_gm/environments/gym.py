@@ -1,20 +1,20 @@
 """Any gymnasium or MO-Gymnasium task with discrete actions."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gin
 import gymnasium
 import numpy as np
 
 from dopamine_gm.basics import seeding
-from dopamine_gm.environments import actions, checks, making
+from dopamine_gm.environments import actions, checks, making, masks, spaces
 from dopamine_gm.environments.base import Environment, Step
-from dopamine_gm.environments.spaces import check_gymnasiums, flattener_for, keys_of
 from dopamine_gm.errors import ConfigError, TaskError, check_flag, check_integer
 from dopamine_gm.runs import user_modules
 
@@ -43,15 +43,21 @@ class GymnasiumEnvironment(Environment):
         wrappers: applied in this order; see `making.wrap`.
         default_time_limit: the most steps in an episode of a task that states no limit itself.
         own_actions: has no effect, but stored configurations bind it.
+        never_ends: False makes every end a real one, also `truncated` and any time limit. With
+            True or None those are time-outs, after which a return goes on.
+        masks: reads which actions are legal, if the task says so; see `masks`.
+        keeps_precision: gives observations as float64 where float32 would round them.
 
     Attributes:
         flattener: None if the task's observations are arrays already.
+        own_observation: the latest, as the task gave it.
         takes_indices: `step` takes an action's number from 0, as Dopamine's own Runner gives it,
             and not the task's own action.
     """
 
     suite = "gymnasium"
     takes_indices = _is_open = False
+    latest_observation = own_observation = cast(Any, None)
 
     game: str
     sticky_actions: bool = False
@@ -59,9 +65,15 @@ class GymnasiumEnvironment(Environment):
     wrappers: Sequence[Any] = ()
     default_time_limit: int | None = None
     own_actions: object = ...
+    never_ends: bool | None = None
+    masks: bool = False
+    keeps_precision: bool = False
 
     def __post_init__(self) -> None:
         check_flag("sticky_actions", self.sticky_actions)
+        check_flag("never_ends", self.never_ends is None or self.never_ends)
+        for name in ("masks", "keeps_precision"):
+            check_flag(f"GymnasiumEnvironment.{name}", getattr(self, name))
         if self.default_time_limit is not None:
             check_integer("GymnasiumEnvironment.default_time_limit", self.default_time_limit)
         self._found, self._generators = making.find(self.game), seeding.global_state()
@@ -76,7 +88,7 @@ class GymnasiumEnvironment(Environment):
     def _describe(self) -> None:
         env, game, sticky_actions = self.env, self.game, self.sticky_actions
         for name in ("observation_space", "action_space"):
-            check_gymnasiums(getattr(env, name), name, game)
+            spaces.check_gymnasiums(getattr(env, name), name, game)
         self.protocol = {"sticky_actions": sticky_actions}
         if ale := getattr(env.unwrapped, "ale", None):
             self.protocol["sticky_actions"] |= ale.getFloat("repeat_action_probability") > 0
@@ -91,17 +103,20 @@ class GymnasiumEnvironment(Environment):
         )
 
         space = env.observation_space
-        self.flattener = flattener_for(space, game)
+        self.flattener = spaces.flattener_for(space, game)
         self.observation_shape = (
             (self.flattener.size,) if self.flattener else tuple(space.shape or ())
         )
-        self.observation_dtype = (
-            np.uint8 if not self.flattener and space.dtype == np.uint8 else np.float32
-        )
+        self.observation_dtype = np.float32
+        if not self.flattener and space.dtype == np.uint8:
+            self.observation_dtype = np.uint8
+        elif self.keeps_precision and spaces.exceeds_float32(space):
+            self.observation_dtype = np.float64
         if self.flattener and (left_out := self.flattener.left_out):
             listed = ", ".join(entry.name for entry in left_out)
             self.notes = [f"The agent does not see {listed}, which is not made of numbers."]
         self.reward_shape = self._find_reward_shape()
+        self.legal = np.ones(len(self._actions), bool) if self.masks and self._has_mask() else None
         self.steps_per_second = env.metadata.get("render_fps", self.steps_per_second)
         self.can_draw = "rgb_array" in env.metadata.get("render_modes", ())
         updating = (x for x in making.layers(env) if getattr(x, "update_running_mean", False))
@@ -137,9 +152,11 @@ class GymnasiumEnvironment(Environment):
         self._seed: int | None = seed
 
     def reset(self) -> np.ndarray:
-        observation, _ = self.env.reset(seed=self._seed)
+        observation, info = self.env.reset(seed=self._seed)
         self._seed = None
         self.game_over = False
+        if self.legal is not None:
+            self._read_mask(observation, info)
         return self._checked(observation)
 
     def step(self, action: Any) -> Step:
@@ -147,7 +164,17 @@ class GymnasiumEnvironment(Environment):
             action = self.action_of(action)
         observation, reward, terminal, truncated, info = self.env.step(action)
         self.game_over = bool(terminal or truncated)
-        seen = self._checked(observation, terminal)
+        is_last = terminal or (truncated and self.never_ends is False)
+        if self.legal is not None:
+            # Tasks often allow nothing once an episode is over.
+            with contextlib.suppress(TaskError) if self.game_over else contextlib.nullcontext():
+                self._read_mask(observation, info)
+        elif self.masks and isinstance(info, dict) and masks.KEY in info:
+            raise TaskError(
+                "an action mask from step(), but none from reset(),",
+                f"Give it in both. {masks.IGNORE}",
+            )
+        seen = self._checked(observation, is_last)
         return seen, checks.reward(self, reward), bool(terminal), info
 
     def check_trainable(self) -> None:
@@ -160,7 +187,7 @@ class GymnasiumEnvironment(Environment):
             )
         if self.flattener and (varying := self.flattener.varying):
             dropped = {entry.path[0] for entry in varying}
-            kept = [key for key in keys_of(self.flattener.space) if key not in dropped]
+            kept = [key for key in spaces.keys_of(self.flattener.space) if key not in dropped]
             is_enough = all(entry.path[0] in kept for entry in self.flattener.entries)
             how = (
                 "bind GymnasiumEnvironment.wrappers = "
@@ -203,15 +230,29 @@ class GymnasiumEnvironment(Environment):
         return self.env.observation_space, self.env.action_space
 
     def _checked(self, observation: Any, last: bool = False) -> np.ndarray:
+        self.own_observation = observation
         if self.flattener and self.flattener.left_out and not last:
             self.flattener.watch(observation)
         try:
-            observation = self.flattener(observation) if self.flattener else observation
+            if self.flattener:
+                observation = self.flattener(observation, self.observation_dtype)
         except TaskError:
             if not last:
                 raise
             observation = None  # Tasks mark their end with states such as -1.
-        return checks.observation(self, observation, last)
+        self.latest_observation = checks.observation(self, observation, last)
+        return self.latest_observation
+
+    def _has_mask(self) -> bool:
+        # If the task fails here, training will say so, with the step.
+        with contextlib.suppress(Exception), seeding.own_generators(0):
+            return masks.given_by(self.env, *self.env.reset(seed=0)) is not None
+        return False
+
+    def _read_mask(self, observation: Any, info: Any) -> None:
+        if (mask := masks.given_by(self.env, observation, info)) is None:
+            raise TaskError("no action mask", f"Give one at every step. {masks.IGNORE}")
+        self.legal = self.task_info.legal(mask)
 
     def _find_reward_shape(self) -> tuple[int, ...]:
         env = self.env
@@ -290,3 +331,9 @@ def _frames_per_step(env: gymnasium.Env) -> int:
     return frames * (
         env.get_wrapper_attr("frame_skip") if env.has_wrapper_attr("frame_skip") else 1
     )
+
+
+@gin.configurable
+def default_discount(never_ends: bool = False) -> float:
+    """For `gamma`: 1 for a task that ends, so that a return is the rest of the episode's total."""
+    return 0.99 if never_ends else 1.0

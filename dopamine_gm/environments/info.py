@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from dopamine_gm.environments import actions
+from dopamine_gm.environments import actions, masks
 from dopamine_gm.environments.spaces import Flattener, flattener_for, keys_of, outline
 
 
@@ -24,6 +24,8 @@ class TaskInfo:
     own_observations: spaces.Space  # before they are flattened
     own_actions: spaces.Space  # before they are numbered from 0
     evaluation_width: int
+    sees_step: bool = False  # whether an agent's states include the step in the episode
+    has_mask: bool = False  # whether it says which actions are legal
 
     @classmethod
     def of_plain(cls, plain: dict[str, Any]) -> "TaskInfo":
@@ -78,7 +80,17 @@ class TaskInfo:
         with contextlib.suppress(ValueError):
             if not isinstance(observation, tuple) and np.shape(observation) in ((size,), (size, 1)):
                 return observation
-        return self.flattener(observation)
+        return self.flattener(observation, self.observation_dtype)
+
+    @property
+    def shows_mask(self) -> bool:
+        """Whether its mask is an entry of its observations."""
+        space = self.own_observations
+        return self.has_mask and isinstance(space, spaces.Dict) and masks.KEY in space.spaces
+
+    def legal(self, mask: Any) -> np.ndarray:
+        """For a mask in any of the task's own forms, whether each action is legal."""
+        return masks.legal(mask, self.own_actions, self.action_table)
 
 
 def _plain(space: Any) -> list[Any]:

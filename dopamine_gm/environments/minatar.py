@@ -32,6 +32,8 @@ class MinAtarEnvironment(Environment):
         self.action_names = [_ACTION_NAMES[action] for action in self._actions]
         self.observation_shape = tuple(self._game.state_shape())
         self.protocol = {"sticky_actions": sticky_actions}
+        # Each observation is a new array of the right shape. A subclass's may not be.
+        self.checks_itself = type(self) is MinAtarEnvironment
         self.seed(0)
 
     def seed(self, seed: int) -> None:
@@ -42,12 +44,12 @@ class MinAtarEnvironment(Environment):
         # MinAtar would let the last episode's action stick in this one.
         self._game.last_action = 0
         self.game_over = False
-        return self._game.state().astype(np.uint8)
+        return self._game.state().view(np.uint8)
 
     def step(self, action: int) -> Step:
         reward, terminal = self._game.act(self._actions[action])
         self.game_over = bool(terminal)
-        return self._game.state().astype(np.uint8), float(reward), self.game_over, {}
+        return self._game.state().view(np.uint8), float(reward), self.game_over, {}
 
     def render(self) -> np.ndarray:
         from matplotlib import colormaps

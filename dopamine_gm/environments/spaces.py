@@ -52,9 +52,8 @@ class Flattener:
                 f"1 to {MAX_FEATURES:,}. Change them with GymnasiumEnvironment.wrappers."
             )
 
-    def __call__(self, observation: Any) -> np.ndarray:
-        parts = [_flatten(entry, observation) for entry in self.entries]
-        return np.concatenate(parts, dtype=np.float32)
+    def __call__(self, observation: Any, dtype: Any = np.float32) -> np.ndarray:
+        return np.concatenate([_flatten(entry, observation) for entry in self.entries], dtype=dtype)
 
     def watch(self, observation: Any) -> None:
         """Notes whether what is left out of it differs from before."""
@@ -72,6 +71,12 @@ def flattener_for(space: spaces.Space, game: str) -> Flattener | None:
     """None if the task's observations are arrays already."""
     is_array = space.shape is not None and not isinstance(space, spaces.Discrete)
     return None if is_array else Flattener(space, game)
+
+
+def exceeds_float32(space: spaces.Space) -> bool:
+    """Whether it has numbers that float32 would round, such as float64 or int64 ones."""
+    boxes = (entry.space for entry in entries(space) if isinstance(entry.space, spaces.Box))
+    return not all(np.can_cast(box.dtype, np.float32) for box in boxes)
 
 
 def entries(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Entry]:
@@ -115,6 +120,11 @@ def _flatten(entry: Entry, observation: Any) -> np.ndarray:
         given, space = entry.pick(observation), entry.space
     except (LookupError, TypeError):
         raise TaskError(f"no {entry.name}", _MAKE_AGREE) from None
+    is_index = type(space) is spaces.Discrete and isinstance(given, int | np.integer)
+    if is_index and 0 <= (index := int(given) - int(space.start)) < space.n:
+        code = np.zeros(space.n)  # This is the commonest case, and many times as fast.
+        code[index] = 1
+        return code
     try:
         numbers = np.asarray(given, float).reshape(space.shape)
     except (TypeError, ValueError):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dopamine_gm.environments.base import Environment
-from dopamine_gm.environments.pool import Pool, Result
+from dopamine_gm.environments.pool import Pool, Result, SeparatedPool
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.machine import cpu
 
@@ -37,7 +37,7 @@ def open_pool(first: Environment, create: Callable[[int], Environment], width: i
                 )
             opened.callback(copy.close)
         opened.pop_all()
-    return Pool(environments)
+    return (SeparatedPool if first.draws_globally and width > 1 else Pool)(environments)
 
 
 class WorkerPool(Pool):

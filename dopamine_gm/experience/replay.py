@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dopamine_gm.acting.state import EXTRAS, State
+from dopamine_gm.acting.state import State
 from dopamine_gm.basics.arrays import Arrays, Reader
 from dopamine_gm.experience.steps import Spec, Steps
 
@@ -39,7 +39,7 @@ class Replay:
         self._kinds = np.zeros(capacity, np.uint8)
         # How many earlier frames of its episode a slot's stack holds.
         self._depths = np.zeros(capacity, np.uint8)
-        self._extras = {name: np.zeros(capacity, EXTRAS[name]) for name in spec.extras}
+        self._extras = spec.blank_extras(capacity)
 
     @classmethod
     def nbytes(cls, spec: Spec, capacity: int) -> int:

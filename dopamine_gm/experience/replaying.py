@@ -6,7 +6,6 @@ import numpy as np
 
 from dopamine_gm.acting.state import Outcomes, State
 from dopamine_gm.basics.arrays import Arrays, Reader
-from dopamine_gm.errors import ConfigError
 from dopamine_gm.experience.replay import Replay
 from dopamine_gm.experience.steps import Spec, Steps
 
@@ -20,8 +19,7 @@ class Replaying:
         self._warm_up = max(warm_up, spec.num_envs * (spec.times[-1] + 1))
 
     def add(self, before: State, actions: np.ndarray, outcomes: Outcomes, after: State) -> None:
-        if (count := len(actions)) != (built := self._spec.num_envs):
-            raise ConfigError(f"This agent was built with num_envs = {built}, not {count}.")
+        self._spec.check_width(len(actions))
 
         def extras(state: State, lane: int) -> dict[str, np.ndarray]:
             return {name: getattr(state, name)[lane] for name in self._spec.extras}

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from dopamine_gm.acting.state import EXTRAS, Outcomes, State
 from dopamine_gm.basics.arrays import Arrays, Reader
+from dopamine_gm.errors import ConfigError
 
 
 class Transitions(NamedTuple):
@@ -31,9 +32,16 @@ class Steps(NamedTuple):
     states: dict[int, State]  # by the time since the stretch's start
     actions: Any  # [B, T] of int32
     rewards: Any  # [B, T] or [B, T, objectives] of float32, and 0 after the episode's end
-    lengths: Any  # [B] of int32: how many of the T steps the episode still had
+    lengths: Any  # [B] of int32: how many of the T steps the episode, or the rollout, still had
     ends: Any  # [B] of int32: 1 if the last of those really ended it, and 0 for a time-out or none
     weights: Any = None  # [B] of float32, unless all count alike
+    # The same stretches, each ended before its first later action that was not the policy's. Only
+    # rollouts know those. It leaves out the states at time 0.
+    cut: "Steps | None" = None
+
+    def on_policy(self) -> "Steps":
+        """The stretches as they are `cut`, if they are."""
+        return self.cut._replace(states={0: self.states[0]} | self.cut.states) if self.cut else self
 
     def transitions(self, horizon: int, gamma: float) -> Transitions:
         """The first `horizon` steps of each stretch, as one."""
@@ -62,18 +70,45 @@ class Spec:
     extras: tuple[str, ...] = ()  # the names of those that its states need; see `State`
     weighted: bool = False  # whether stretches have weights, and their distances are wanted back
     num_envs: int = 1  # how many environments give the steps
+    # That of a state's `outputs`, if those take the place of the frames after the first.
+    output_shape: tuple[int, ...] = ()
+    cut_times: tuple[int, ...] = ()  # as `times`, for `Steps.cut`
+    num_actions: int = 1  # the length of a state's `legal`
+
+    @property
+    def state_shape(self) -> tuple[int, ...]:
+        return (*self.observation_shape, self.stack_size)
+
+    def blank_extras(self, *shape: int) -> Arrays:
+        """Zeros for each extra, for states in an array of that shape."""
+        own = {"legal": [self.num_actions]}
+        return {x: np.zeros([*shape, *own.get(x, [])], EXTRAS[x]) for x in self.extras}
+
+    def check_width(self, count: int) -> None:
+        if count != self.num_envs:
+            raise ConfigError(f"This agent was built with num_envs = {self.num_envs}, not {count}.")
 
     def blank(self) -> Steps:
-        size, length = self.batch_size, self.times[-1]
-        frames = np.zeros((size, *self.observation_shape, self.stack_size), self.observation_dtype)
-        state = State(frames, **{name: np.zeros(size, EXTRAS[name]) for name in self.extras})
-        return Steps(
-            dict.fromkeys(self.times, state),
-            np.zeros((size, length), np.int32),
-            np.zeros((size, length, *self.reward_shape), np.float32),
-            np.full(size, length, np.int32),
-            np.zeros(size, np.int32),
-            np.ones(size, np.float32) if self.weighted else None,
+        size = self.batch_size
+        frames = np.zeros((size, *self.state_shape), self.observation_dtype)
+        first = later = State(frames, **self.blank_extras(size))
+        if self.output_shape:
+            first = first._replace(outputs=np.zeros((size, *self.output_shape), np.float32))
+            later = first._replace(frames=None)
+
+        def stretches(times: tuple[int, ...]) -> Steps:
+            length = max(times[-1], 1)
+            return Steps(
+                {time: later if time else first for time in times},
+                np.zeros((size, length), np.int32),
+                np.zeros((size, length, *self.reward_shape), np.float32),
+                np.full(size, length, np.int32),
+                np.zeros(size, np.int32),
+                np.ones(size, np.float32) if self.weighted else None,
+            )
+
+        return stretches(self.times)._replace(
+            cut=stretches(self.cut_times) if self.cut_times else None
         )
 
 

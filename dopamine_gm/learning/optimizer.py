@@ -1,13 +1,14 @@
 """Adam with global-norm clipping, in one pass over each weight."""
 
 import dataclasses
+import math
 from collections.abc import Collection
 from typing import Any
 
 import gin
 import tensorflow as tf
 
-from dopamine_gm.errors import check_integer, check_number
+from dopamine_gm.errors import ConfigError, check_integer, check_number
 
 
 @gin.configurable
@@ -15,26 +16,43 @@ from dopamine_gm.errors import check_integer, check_number
 class FallingRate:
     """A learning rate that falls in a line over so many `updates`, and then stays at `last`.
 
-    It serves our agents and the bundled ones.
+    It serves our agents and the bundled ones. Ours can be given `steps` of training instead, which
+    stay the same share of a run however often they update. Over the first `rise` of that time, as
+    a share, the rate is also scaled by a factor that climbs from 0 to 1.
     """
 
     first: float = 1e-3
     last: float = 1e-4
     updates: int = 10_000
+    steps: int | None = None
+    rise: float = 0.0
 
     def __post_init__(self) -> None:
         check_number("FallingRate.first", self.first)
         check_number("FallingRate.last", self.last)
         check_integer("FallingRate.updates", self.updates)
+        check_number("FallingRate.rise", self.rise, 0, 1, "[]")
+        if self.steps is not None:
+            check_integer("FallingRate.steps", self.steps)
 
     def __call__(self, done: Any) -> Any:
         """In the operators that TensorFlow and JAX share."""
-        left = 1 - done / self.updates
-        return self.last + (self.first - self.last) * (left + abs(left)) / 2
+        if self.steps is not None:
+            raise ConfigError(
+                "FallingRate.steps is for our agents. Set it to None, and set FallingRate.updates."
+            )
+        rate = self.last + (self.first - self.last) * _positive_part(1 - done / self.updates)
+        if not self.rise:
+            return rate
+        return rate * (1 - _positive_part(1 - (done + 1) / (self.rise * self.updates)))
 
     def __float__(self) -> float:
         """For Dopamine's log."""
         return float(self.first)
+
+
+def _positive_part(x: Any) -> Any:
+    return (x + abs(x)) / 2
 
 
 @gin.configurable
@@ -58,6 +76,15 @@ class Adam:
         check_number("Adam.beta1", self.beta1, 0, 1, "[)")
         check_number("Adam.beta2", self.beta2, 0, 1, "[)")
         check_number("Adam.epsilon", self.epsilon)
+
+    def paced(self, steps_per_update: float) -> "Adam":
+        """With any `FallingRate.steps` counted in updates."""
+        rate = self.learning_rate
+        if not (isinstance(rate, FallingRate) and rate.steps):
+            return self
+        updates = math.ceil(rate.steps / steps_per_update)
+        rate = dataclasses.replace(rate, updates=updates, steps=None)
+        return dataclasses.replace(self, learning_rate=rate)
 
 
 @dataclasses.dataclass

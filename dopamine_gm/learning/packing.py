@@ -1,5 +1,8 @@
 """Packs a batch into one array of bytes, so that it reaches the device in one transfer."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -21,14 +24,24 @@ def unpack(packed: tf.Tensor, like: Steps, draws: np.ndarray | None) -> tuple[St
             part = tf.reshape(tf.bitcast(own, part.dtype), part.shape)
         tensors.append(part)
     steps, draws = tf.nest.pack_sequence_as((like, draws), tensors)
-    order = [0, *range(2, like.states[0].frames.ndim), 1]
-    states = {t: x._replace(frames=tf.transpose(x.frames, order)) for t, x in steps.states.items()}
-    return steps._replace(states=states), draws
+    if _is_from_a_replay(like):
+        order = [0, *range(2, like.states[0].frames.ndim), 1]
+        steps = _transposed(steps, lambda frames: tf.transpose(frames, order))
+    return steps, draws
 
 
 def _parts(steps: Steps, draws: np.ndarray | None) -> list[np.ndarray | None]:
-    """Frames go as [B, stack, *observation], which is how a replay holds them in memory."""
-    states = (steps.states[time] for time in sorted(steps.states))
-    last = steps.states[0].frames.ndim - 1
-    order = [0, last, *range(1, last)]
-    return [*(y for x in states for y in (x.frames.transpose(order), *x[1:])), *steps[1:], draws]
+    """A replay's frames go as [B, stack, *observation], which is how it holds them in memory."""
+    if _is_from_a_replay(steps):
+        last = steps.states[0].frames.ndim - 1
+        steps = _transposed(steps, lambda frames: frames.transpose(0, last, *range(1, last)))
+    return tf.nest.flatten((steps, draws))
+
+
+def _is_from_a_replay(steps: Steps) -> bool:
+    return steps.states[0].outputs is None
+
+
+def _transposed(steps: Steps, transpose: Callable[[Any], Any]) -> Steps:
+    states = {time: x._replace(frames=transpose(x.frames)) for time, x in steps.states.items()}
+    return steps._replace(states=states)

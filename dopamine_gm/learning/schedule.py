@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.errors import ConfigError, RunError, check_integer, check_number
-from dopamine_gm.experience.steps import Experience
+from dopamine_gm.experience.steps import Experience, Spec
 from dopamine_gm.learning.learner import Learner
 
 # The host waits for the device to ask whether learning has diverged, so it asks this seldom.
@@ -23,7 +23,7 @@ MAX_BATCH_NUMBERS = 2**28
 class Schedule:
     """Counts the steps of training, and has the learner do what is due at each."""
 
-    update_period: int
+    update_period: int  # the steps from one update to the next
     target_update_period: int
     summary_period: int
     steps: int = 0
@@ -53,9 +53,9 @@ class Schedule:
 
     def check_finite(self, learner: Learner) -> None:
         """Raises RunError if an update so far had a loss or a gradient that was not finite."""
-        if update := learner.diverged_at():
+        if descent := learner.diverged_at():
             last_step = (self.steps - 1) // self.update_period * self.update_period
-            updates_since = int(learner.optimizer.steps.numpy()) - update
+            updates_since = (int(learner.optimizer.steps.numpy()) - descent) // learner.descents
             raise diverged(last_step - updates_since * self.update_period)
 
 
@@ -67,9 +67,7 @@ def linearly_decaying_epsilon(
     return epsilon + (1 - epsilon) * min(max(share_left, 0.0), 1.0)
 
 
-def check_schedule(
-    name: str, settings: Any, observation_shape: Sequence[int] = (), forecast_horizon: int = 0
-) -> None:
+def check_schedule(name: str, settings: Any, observation_shape: Sequence[int] = ()) -> None:
     """Checks the attributes of `settings` that bear the names of Dopamine's arguments."""
     check_integer(f"{name}.stack_size", settings.stack_size, 1, 255)
     sizes = "num_actions", "update_horizon", "batch_size", "replay_capacity", "min_replay_history"
@@ -83,8 +81,26 @@ def check_schedule(
     largest = min(MAX_BATCH_SIZE, max(32, MAX_BATCH_NUMBERS // state_size))
     check_integer(f"{name}.batch_size", settings.batch_size, 1, largest)
 
+
+def check_size(spec: Spec) -> None:
+    """Refuses batches that would not fit in memory, as their stretches have many states."""
+    frames, outputs, count = (
+        math.prod(spec.state_shape),
+        math.prod(spec.output_shape),
+        len(spec.times + spec.cut_times),
+    )
+    each = frames + count * outputs if spec.output_shape else frames * count // 2
+    if spec.batch_size > (largest := max(32, MAX_BATCH_NUMBERS // each)):
+        setting = "Rollouts.steps" if spec.output_shape else "batch_size"
+        raise ConfigError(
+            f"{setting} is {spec.batch_size:,}, and with states of this size at {count} times, the "
+            f"limit is {largest:,}. Lower it, or shorten the traces."
+        )
+
+
+def check_replay(settings: Any, horizon: int) -> None:
+    """Checks that the replay and its warm-up suit stretches of that many steps."""
     # A whole transition, with one slot to spare for a time-out's last observation.
-    horizon = max(settings.update_horizon, forecast_horizon)
     transition = settings.stack_size + horizon + 1
     for setting, least in (("replay_capacity", transition), ("min_replay_history", transition - 1)):
         if getattr(settings, setting) < least:

@@ -8,11 +8,13 @@ import gin
 import tensorflow as tf
 
 from dopamine_gm.acting.predictor import best_action
-from dopamine_gm.acting.state import State
+from dopamine_gm.acting.state import State, only_legal
 from dopamine_gm.distributions import Distribution, Particles, Univariate
 from dopamine_gm.errors import ConfigError, check_number
 from dopamine_gm.experience.steps import Transitions
 from dopamine_gm.risk import Mean, RiskMeasure
+
+_NO_CHANCE = 200.0  # a gap in logits whose exponential is 0 in float32
 
 
 class Returns(Protocol):
@@ -25,6 +27,17 @@ class Target(Protocol):
         self, online: Returns, frozen: Returns, risk: RiskMeasure, batch: Transitions
     ) -> Distribution:
         """A distribution of batch [B]. `frozen` is the target network. No gradient passes."""
+
+
+@dataclasses.dataclass
+class AmongLegal:
+    """The `risk` that a target is given on a task with masks: no illegal action is ever best."""
+
+    measure: RiskMeasure
+    legal: Any  # [B, actions]
+
+    def __call__(self, returns: Distribution) -> tf.Tensor:
+        return only_legal(self.measure(returns), self.legal)
 
 
 @gin.configurable
@@ -80,19 +93,27 @@ class Munchausen:
         self, online: Returns, frozen: Returns, risk: RiskMeasure, batch: Transitions
     ) -> Distribution:
         returns, next_returns = frozen(batch.states), frozen(batch.next_states)
-        if not (isinstance(returns, Univariate) and isinstance(risk, Mean)):
+        measure = risk.measure if isinstance(risk, AmongLegal) else risk
+        if not (isinstance(returns, Univariate) and isinstance(measure, Mean)):
             raise ConfigError(
                 "Munchausen adds terms of its own to a scalar reward, so the risk in what it "
                 "learns is not the task's. With vector rewards or a risk other than @Mean(), set "
                 "the agent's target to @Greedy() or @Double()."
             )
-        log_policy, next_log_policy = (
-            tf.nn.log_softmax(each.mean() / self.tau) for each in (returns, next_returns)
-        )
+        log_policy = self._log_policy(returns, batch.states)
+        next_log_policy = self._log_policy(next_returns, batch.next_states)
         taken = tf.gather(log_policy, batch.actions, batch_dims=1)
         bonus = self.alpha * tf.maximum(self.tau * taken, self.clip)
         soft = _mixed(next_returns.affine(-self.tau * next_log_policy, 1), tf.exp(next_log_policy))
         return soft.affine(shift=batch.rewards + bonus, scale=batch.discounts)
+
+    def _log_policy(self, returns: Distribution, states: State) -> tf.Tensor:
+        logits = returns.mean() / self.tau
+        if states.legal is None:
+            return tf.nn.log_softmax(logits)
+        # Finite, as it is multiplied by a chance of 0.
+        floor = tf.reduce_min(logits, -1, keepdims=True) - _NO_CHANCE
+        return tf.nn.log_softmax(tf.maximum(only_legal(logits, states.legal), floor))
 
 
 def _mixed(returns: Any, policy: tf.Tensor) -> Distribution:

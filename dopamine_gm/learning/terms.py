@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
 
@@ -12,12 +12,15 @@ from dopamine_gm.acting.predictor import best_action
 from dopamine_gm.acting.state import State
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.experience.steps import Steps, Transitions
-from dopamine_gm.learning.targets import Returns, Target
+from dopamine_gm.learning.targets import AmongLegal, Double, Returns, Target
+from dopamine_gm.learning.traces import Trace
 from dopamine_gm.learning.update_rules import UpdateRule
-from dopamine_gm.losses import weights_log_loss
+from dopamine_gm.losses import log_loss
 from dopamine_gm.metrics import Metric
 from dopamine_gm.networks.base import Network
 from dopamine_gm.risk import Mean, RiskMeasure
+
+_SHORT_EPISODE = 25.0  # in steps
 
 
 class Networks(NamedTuple):
@@ -26,6 +29,25 @@ class Networks(NamedTuple):
     online: Network
     frozen: Network
     outputs: Callable[..., tf.Tensor]
+
+
+class Batch(NamedTuple):
+    """What a term takes from B stretches, in the task's units."""
+
+    transitions: list[Transitions]  # for each horizon of its trace
+    actions: Any  # [B, T], or None if the stretches have been cut where they left the policy
+
+    @property
+    def states(self) -> list[State]:
+        return [self.transitions[0].states, *(each.next_states for each in self.transitions)]
+
+
+class Lesson(NamedTuple):
+    """The return of these actions [B] in these states should be the `target`, of batch [B]."""
+
+    states: State
+    actions: Any
+    target: Any  # in the network's units
 
 
 class Pair(NamedTuple):
@@ -42,32 +64,65 @@ Loss = Callable[[Pair], tf.Tensor]
 
 @dataclasses.dataclass
 class Term(abc.ABC):
-    """Learns from the first `horizon` steps of each stretch, by the sum of its `losses`."""
+    """Learns the first step of each stretch from those after it, by the sum of its `losses`."""
 
     predictor: NetworkPredictor
     gamma: float
-    horizon: int
+    trace: Trace
     losses: Sequence[Loss]
 
     is_random = False
 
-    def transitions(self, steps: Steps, draws: tf.Tensor) -> Transitions:
-        """In the task's units. `draws` [B] are uniform from 0 to 1, if any term `is_random`."""
-        return steps.transitions(self.horizon, self.gamma)
+    def batch(self, steps: Steps, draws: tf.Tensor | None) -> Batch:
+        """`draws` [B] are uniform from 0 to 1, if any term `is_random`."""
+        actions = None if steps.cut else steps.actions
+        steps = steps.on_policy() if self.trace.cuts else steps
+        return Batch([steps.transitions(n, self.gamma) for n in self.trace.horizons], actions)
 
-    def pair(self, networks: Networks, batch: Transitions) -> Pair:
-        scaled = batch._replace(rewards=self.predictor.scaling.down(batch.rewards))
-        prediction, target = self._compare(networks, scaled)
-        target = self.predictor.head.project(target).map(tf.stop_gradient)
-        return Pair(prediction, target, batch.states)
+    def lesson(self, networks: Networks, batch: Batch) -> Lesson:
+        """It needs no gradient, so it can be worked out once and learned many times."""
+
+        def follows(index: int) -> tf.Tensor:
+            if batch.actions is None:
+                return tf.constant(True)
+            best = self._choice(networks, batch.transitions[index].next_states)
+            return tf.equal(tf.cast(best, tf.int32), batch.actions[:, self.trace.horizons[index]])
+
+        down, first = self.predictor.scaling.down, batch.transitions[0]
+        scaled = [each._replace(rewards=down(each.rewards)) for each in batch.transitions]
+        targets = [self._target(networks, each) for each in scaled]
+        return Lesson(first.states, first.actions, self.trace.mix(targets, follows))
+
+    def pair(self, networks: Networks, lesson: Lesson) -> Pair:
+        outputs = networks.outputs(networks.online, lesson.states, True)
+        prediction = self._returns(networks.online, outputs, lesson.states).select(lesson.actions)
+        target = self.predictor.head.project(self._pulled_to(prediction, lesson.target))
+        return Pair(prediction, target.map(tf.stop_gradient), lesson.states)
 
     @abc.abstractmethod
-    def _compare(self, networks: Networks, batch: Transitions) -> tuple[Any, Any]: ...
+    def _returns(self, network: Network, outputs: tf.Tensor, state: State) -> Distribution:
+        """What its head makes of a network's raw outputs: batch [B, actions]."""
+
+    @abc.abstractmethod
+    def _target(self, networks: Networks, batch: Transitions) -> Distribution:
+        """For one horizon: batch [B]."""
+
+    def _pulled_to(self, prediction: Distribution, target: Distribution) -> Distribution:
+        return target
+
+    def _chooser(self, networks: Networks) -> Network:
+        """The network whose policy the targets are the return of."""
+        return networks.frozen
+
+    def _choice(self, networks: Networks, state: State) -> tf.Tensor:
+        returns = self.predictor.control(networks.outputs(self._chooser(networks), state))
+        return best_action(self._ranking(state)(returns))
 
     def _ranking(self, state: State) -> RiskMeasure:
         """For the network's returns. A user's own measure may depend on the task's units."""
         measure, up = self.predictor.ranking(state), self.predictor.scaling.up
-        return measure if isinstance(measure, Mean) else lambda returns: measure(up(returns))
+        scaled = measure if isinstance(measure, Mean) else lambda returns: measure(up(returns))
+        return scaled if state.legal is None else AmongLegal(scaled, state.legal)
 
 
 @dataclasses.dataclass
@@ -77,7 +132,10 @@ class Bellman(Term):
     target: Target
     update_rule: UpdateRule
 
-    def _compare(self, networks: Networks, batch: Transitions) -> tuple[Any, Any]:
+    def _returns(self, network: Network, outputs: tf.Tensor, state: State) -> Distribution:
+        return self.predictor.control(outputs)
+
+    def _target(self, networks: Networks, batch: Transitions) -> Distribution:
         def returns(network: Network) -> Returns:
             def of(states: State, training: bool = False) -> Distribution:
                 return self.predictor.control(networks.outputs(network, states, training))
@@ -85,9 +143,13 @@ class Bellman(Term):
             return of
 
         online, frozen = returns(networks.online), returns(networks.frozen)
-        bellman = self.target(online, frozen, self._ranking(batch.next_states), batch)
-        prediction = online(batch.states, training=True).select(batch.actions)
-        return prediction, self.update_rule(prediction, bellman)
+        return self.target(online, frozen, self._ranking(batch.next_states), batch)
+
+    def _pulled_to(self, prediction: Distribution, target: Distribution) -> Distribution:
+        return self.update_rule(prediction, target)
+
+    def _chooser(self, networks: Networks) -> Network:
+        return networks.online if isinstance(self.target, Double) else networks.frozen
 
 
 @dataclasses.dataclass
@@ -99,14 +161,15 @@ class Restocked(Bellman):
 
     is_random = True
 
-    def transitions(self, steps: Steps, draws: tf.Tensor) -> Transitions:
-        batch, stock = super().transitions(steps, draws), self.predictor.stock
-        assert stock and self.horizon == 1
+    def batch(self, steps: Steps, draws: tf.Tensor | None) -> Batch:
+        (step,), stock = super().batch(steps, draws).transitions, self.predictor.stock
+        assert stock
         drawn = stock.at(draws)
-        return batch._replace(
-            states=batch.states._replace(stock=drawn),
-            next_states=batch.next_states._replace(stock=stock.after(drawn, batch.rewards)),
+        step = step._replace(
+            states=step.states._replace(stock=drawn),
+            next_states=step.next_states._replace(stock=stock.after(drawn, step.rewards)),
         )
+        return Batch([step], steps.actions)
 
 
 @dataclasses.dataclass
@@ -115,18 +178,13 @@ class Forecasting(Term):
 
     with_clock: bool = False
 
-    def _compare(self, networks: Networks, batch: Transitions) -> tuple[Any, Any]:
-        def forecast(network: Network, outputs: tf.Tensor, state: State) -> Distribution:
-            return self.predictor.forecast(
-                network, outputs, state.step if self.with_clock else None
-            )
+    def _returns(self, network: Network, outputs: tf.Tensor, state: State) -> Distribution:
+        return self.predictor.forecast(network, outputs, state.step if self.with_clock else None)
 
-        online, frozen, outputs = networks
-        now, later = outputs(online, batch.states, True), outputs(frozen, batch.next_states)
-        choice = best_action(self._ranking(batch.next_states)(self.predictor.control(later)))
-        rest = forecast(frozen, later, batch.next_states).select(choice)
-        prediction = forecast(online, now, batch.states).select(batch.actions)
-        return prediction, rest.affine(batch.rewards, batch.discounts)
+    def _target(self, networks: Networks, batch: Transitions) -> Distribution:
+        frozen, later = networks.frozen, batch.next_states
+        rest = self._returns(frozen, networks.outputs(frozen, later), later)
+        return rest.select(self._choice(networks, later)).affine(batch.rewards, batch.discounts)
 
 
 def distance(metric: Metric) -> Loss:
@@ -134,7 +192,7 @@ def distance(metric: Metric) -> Loss:
 
 
 def likelihood(weight: float) -> Loss:
-    return lambda pair: weight * weights_log_loss(pair.prediction, pair.target)
+    return lambda pair: weight * log_loss(pair.prediction, pair.target)
 
 
 def shortfall(predictor: NetworkPredictor) -> Loss:
@@ -142,3 +200,28 @@ def shortfall(predictor: NetworkPredictor) -> Loss:
     measure: Any = predictor.measure
     down = predictor.scaling.down
     return lambda pair: measure.loss(down(pair.states.stock), pair.prediction, pair.target)
+
+
+def value_error(predictor: NetworkPredictor, weight: float) -> Loss:
+    """The squared error in the mean or, with a stock, in the value that `EpisodeCVaR` ranks by.
+
+    While the units follow the task, the agent is still finding its policy, and this counts double.
+    Afterwards it counts for less in a long episode, where one-step errors add up to a bias.
+    """
+    scaling, measure = predictor.scaling, cast(Any, predictor.measure)
+
+    def value(returns: Distribution, states: State) -> tf.Tensor:
+        return (
+            measure.value(scaling.down(states.stock), returns)
+            if predictor.stock
+            else returns.mean()
+        )
+
+    def loss(pair: Pair) -> tf.Tensor:
+        error = value(pair.prediction, pair.states) - value(pair.target, pair.states)
+        squares = tf.reduce_sum(error**2, list(range(1, error.shape.rank)))  # over any objectives
+        length = scaling.variables.get("mean_length", _SHORT_EPISODE)
+        factor = tf.where(length > 0, _SHORT_EPISODE / tf.maximum(length, _SHORT_EPISODE), 2.0)
+        return weight * factor * squares
+
+    return loss

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from pathlib import Path
 
 ONEDNN_VARIABLE = "TF_ENABLE_ONEDNN_OPTS"
 _HAS_ONEDNN = platform.system() == "Linux" and platform.machine() == "x86_64"
@@ -13,6 +14,10 @@ def cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def has_avx512() -> bool:
+    return _HAS_ONEDNN and "avx512f" in Path("/proc/cpuinfo").read_text()
 
 
 def prefer_onednn() -> None:

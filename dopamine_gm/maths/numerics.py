@@ -1,11 +1,18 @@
 """Special functions and gradient tools that the maths modules share."""
 
+import contextlib
+import contextvars
 import math
+from collections.abc import Iterator
 
 import tensorflow as tf
 
 # A variance below this is a point mass: dividing by it would overflow float32 gradients.
 TINY_VARIANCE = 1e-24
+# The normal tail by Abramowitz and Stegun's formula 26.2.17, from the highest power down.
+_TAIL_RATE = 0.2316419
+_TAIL_SERIES = [1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530, 0.0]
+_IS_PORTABLE = contextvars.ContextVar("is_portable", default=False)
 
 
 def normal_pdf(z: tf.Tensor) -> tf.Tensor:
@@ -13,7 +20,21 @@ def normal_pdf(z: tf.Tensor) -> tf.Tensor:
 
 
 def normal_cdf(z: tf.Tensor) -> tf.Tensor:
-    return 0.5 * tf.math.erfc(-z / math.sqrt(2))
+    if not _IS_PORTABLE.get():
+        return 0.5 * tf.math.erfc(-z / math.sqrt(2))
+    t = 1 / (1 + _TAIL_RATE * tf.abs(z))
+    tail = normal_pdf(z) * tf.math.polyval([tf.constant(x, z.dtype) for x in _TAIL_SERIES], t)
+    return tf.where(z < 0, tail, 1 - tail)
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """Within it `normal_cdf` is exact to 1e-7 without Erfc, an op that ONNX and LiteRT lack."""
+    token = _IS_PORTABLE.set(True)
+    try:
+        yield
+    finally:
+        _IS_PORTABLE.reset(token)
 
 
 def standardize(offset: tf.Tensor, stddev: tf.Tensor) -> tf.Tensor:

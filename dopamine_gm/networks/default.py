@@ -11,7 +11,7 @@ from dopamine_gm.networks.last_layers import Design, LastLayers, Layer
 # On a CPU, a network runs faster as one XLA program if it has fewer weights than this, and its
 # convolutions make fewer products for a state.
 _SMALL = 1_000_000
-_SMALL_PATCH = 40  # inputs to one filter. It gains at 36, and not at 90.
+_SMALL_PATCH = 100  # inputs to one filter. It gains at 36 and at 90.
 _NORM_EPSILON = 1e-6  # as in Flax, for the bundled agents
 
 

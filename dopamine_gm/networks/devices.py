@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.python.util import _pywrap_determinism, _pywrap_util_port
 
 from dopamine_gm.errors import ConfigError, RunError, is_from_task
-from dopamine_gm.machine import nvidia
+from dopamine_gm.machine import cpu, nvidia
 
 
 def allocate_on_demand() -> None:
@@ -94,6 +94,11 @@ def describe_jax(device: Any) -> str:
 
 def uses_onednn() -> bool:
     return bool(_pywrap_util_port.IsMklEnabled())
+
+
+def xla_multiplies_fast() -> bool:
+    """Without AVX-512, oneDNN is the faster for a large dense layer (docs/performance.md)."""
+    return not uses_onednn() or cpu.has_avx512()
 
 
 def allows_tf32(device: str, library_allows: bool) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import gin
 import tensorflow as tf
 
-from dopamine_gm.errors import check_flag, check_integer
+from dopamine_gm.errors import check_flag, check_integer, check_number
 
 MAX_HORIZON = 1000
 _DOUBLINGS = 20  # A clock stands still after a million steps.
@@ -25,14 +25,18 @@ class Forecast:
         horizon: n. More steps lean less on the agent's own errors, and more on old behaviour.
         clock: also learns a correction for how long the episode has lasted. It is for tasks that
             change as an episode goes on, in ways that the observations do not show.
+        trace_decay: with a λ above 0, the target mixes those of 1 to `horizon` steps instead, and
+            is cut where an action was not the first head's best.
     """
 
     horizon: int = 10
     clock: bool = False
+    trace_decay: float = 0.0
 
     def __post_init__(self) -> None:
         check_integer("Forecast.horizon", self.horizon, 1, MAX_HORIZON)
         check_flag("Forecast.clock", self.clock)
+        check_number("Forecast.trace_decay", self.trace_decay, 0, 1, "[]")
 
 
 class Clock:

@@ -20,6 +20,8 @@ from dopamine_gm.errors import check_integer, check_number
 
 # The losses are quadratic in this.
 MAX_ATOMS = 2048
+_LINEAR = 4.0  # A wide head is nearly linear in outputs up to this size.
+_MOST_GROWTH = 16.0  # the logarithm of how much wider it can get
 
 
 class Head(abc.ABC):
@@ -85,10 +87,15 @@ class CategoricalHead(Head):
 
 @dataclasses.dataclass
 class MixtureHead(Head):
-    """K logits, K means and K stddevs, which pass through softplus and sit above a floor."""
+    """K logits, K means and K stddevs, which pass through softplus and sit above a floor.
+
+    If it is `wide`, means and stddevs also pass through a sinh. Both can then reach an outcome
+    that is thousands of times the usual size.
+    """
 
     num_components: int
     min_stddev: float
+    wide: bool = False
 
     def initial_bias(self) -> np.ndarray:
         zeros = np.zeros(self.num_components)
@@ -96,9 +103,10 @@ class MixtureHead(Head):
 
     def __call__(self, outputs: tf.Tensor) -> GaussianMixture:
         logits, means, scales = tf.split(outputs, 3, -1)
-        return GaussianMixture(
-            tf.nn.softmax(logits), means, tf.nn.softplus(scales) + self.min_stddev
-        )
+        stddevs = tf.nn.softplus(scales)
+        if self.wide:
+            means, stddevs = _widened(means), _widened(stddevs)
+        return GaussianMixture(tf.nn.softmax(logits), means, stddevs + self.min_stddev)
 
 
 @dataclasses.dataclass
@@ -130,6 +138,12 @@ class MultivariateHead(Head):
         floor = self.min_stddev**2 * tf.eye(d, dtype=outputs.dtype)
         covariances = tf.matmul(factors, factors, transpose_b=True) + floor
         return MultivariateGaussianMixture(tf.nn.softmax(logits), means, covariances)
+
+
+def _widened(x: tf.Tensor) -> tf.Tensor:
+    """A sinh with a slope of 1 at 0, from the exponential, which every converter of exports has."""
+    growth = tf.exp(tf.clip_by_value(x / _LINEAR, -_MOST_GROWTH, _MOST_GROWTH))
+    return _LINEAR * (growth - 1 / growth) / 2
 
 
 def _spread(count: int) -> np.ndarray:

@@ -62,6 +62,7 @@ class LastLayers:
             return Layer.draw([features, bias.size], rng, bias.ravel())
 
         self.head_bias, self._shape = head_bias, head_bias.shape
+        self.output_shape = (len(head_bias), head_bias.shape[1] * (2 if forecast else 1))
         self.head = layer(head_bias)
         self._state = layer(head_bias.mean(0)) if design.torso.dueling else None
         self._forecast = layer(head_bias) if forecast else None

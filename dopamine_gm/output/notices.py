@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import logging
 import os
 import re
@@ -9,16 +10,16 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-_NOTICE = re.compile(
-    rb"oneDNN custom operations|absl::InitializeLog|^Gym has been unmaintained"
-    rb"|^Please upgrade to Gymnasium|^See the migration guide"
-)
+_NOTICE = re.compile(rb"oneDNN custom operations|absl::InitializeLog")
 
 
 @contextlib.contextmanager
 def dropped() -> Iterator[None]:
     """Holds back standard error, where C++ writes too, and passes the rest on afterwards."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Dopamine imports Gym, which prints to sys.stderr. In a notebook that is not the file below.
+    with contextlib.redirect_stderr(io.StringIO()):
+        importlib.import_module("gym")
     with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as original:
         sys.stderr.flush()
         os.dup2(held.fileno(), 2)

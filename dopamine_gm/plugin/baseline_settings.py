@@ -35,6 +35,7 @@ def checked(agent_class: type, replay_class: type, task: Task) -> dict[str, Any]
                 "as gin_configs/atari/qr_dqn.gin."
             )
     schedule.check_schedule(name, types.SimpleNamespace(**settings), task.observation_shape)
+    schedule.check_replay(types.SimpleNamespace(**settings), settings["update_horizon"])
     for size in settings.keys() & _SIZES:
         check_integer(f"{name}.{size}", settings[size], 1, MAX_QUANTILES)
     if "kappa" in settings:

@@ -17,8 +17,9 @@ from dopamine.jax.agents.rainbow.rainbow_agent import JaxRainbowAgent
 from dopamine.replay_memory.circular_replay_buffer import OutOfGraphReplayBuffer
 from dopamine.replay_memory.prioritized_replay_buffer import OutOfGraphPrioritizedReplayBuffer
 
-from dopamine_gm.acting.predictor import InTensorFlow
-from dopamine_gm.acting.state import Outcomes
+from dopamine_gm import risk
+from dopamine_gm.acting.predictor import InTensorFlow, Predictor
+from dopamine_gm.acting.state import Outcomes, State
 from dopamine_gm.acting.units import Scaling, Units
 from dopamine_gm.agents.interface import Agent, AgentInfo
 from dopamine_gm.agents.registry import Request, register_agent
@@ -30,9 +31,9 @@ from dopamine_gm.learning import schedule
 from dopamine_gm.machine import memory
 from dopamine_gm.networks import devices
 from dopamine_gm.networks.torso import Torso
+from dopamine_gm.plugin import baseline_extras, baseline_settings, time_outs
 from dopamine_gm.plugin import baseline_networks as networks
 from dopamine_gm.plugin import baseline_returns as readings
-from dopamine_gm.plugin import baseline_settings, time_outs
 
 _UNIFORM, _PRIORITIZED = OutOfGraphReplayBuffer, OutOfGraphPrioritizedReplayBuffer
 # For each name: Dopamine's agent, the replay that it builds, its network on our torso, and how
@@ -47,6 +48,13 @@ BUNDLED: dict[str, tuple[Any, Any, Any, type[readings.Reading]]] = {
     ),
 }
 _TREES = {WEIGHTS: "online_params", "target/": "target_network_params", "adam/": "optimizer_state"}
+
+
+class _StatePredictor(Predictor):
+    """Its functions take whole states."""
+
+    def _input(self, state: State) -> State:
+        return state
 
 
 class Baseline(Agent):
@@ -65,7 +73,9 @@ class Baseline(Agent):
         agent_class, replay_class, network, reading = BUNDLED[name]
         task, self._for_acting = request.task, request.for_acting
         self._settings = settings = baseline_settings.checked(agent_class, replay_class, task)
-        frame = math.prod(task.observation_shape) * np.dtype(task.observation_dtype).itemsize
+        self._rows = baseline_extras.Rows(task) if task.sees_step or task.has_mask else None
+        self._shape = self._rows.shape if self._rows else task.observation_shape
+        frame = math.prod(self._shape) * np.dtype(task.observation_dtype).itemsize
         self._replay_bytes = settings["replay_capacity"] * frame
         if request.check_memory:
             memory.check_replay(settings["replay_capacity"], self._replay_bytes)
@@ -74,16 +84,27 @@ class Baseline(Agent):
         self._device = jax.devices("cpu" if request.on_cpu else None)[0]
         self._torso, self._reading, self._reward = Torso(), reading(settings), 0.0
         with tf.device("/CPU:0"):
-            self.scaling = Scaling(Units(), task.observation_shape)
+            self.scaling = Scaling(
+                Units(),
+                task.observation_shape,
+                (),
+                task.observation_dtype,
+                settings["gamma"],
+                task.sees_step,
+            )
         network = baseline_settings.network(agent_class, network, self._torso, settings, task)
+        if self._rows:
+            network = baseline_extras.wrapped(network, self._torso, task, settings["stack_size"])
         with jax.default_device(self._device):
             create = self._create_holder if self._for_acting else self._create_agent
             self.agent = create(agent_class, network, request)
-        self._outputs = self._reading.compiled(self.agent.network_def, self.agent.preprocess_fn)
+        own = self.agent.preprocess_fn
+        self._preprocess = (lambda x: x._replace(frames=own(x.frames))) if self._rows else own
+        self._outputs = self._reading.compiled(self.agent.network_def, self._preprocess)
         if not self._for_acting:
             time_outs.install(self.agent)
-            if self.scaling.is_active:
-                self._learn_in_other_units()
+            if self.scaling.is_active or self._rows:
+                self._learn_from_our_inputs()
 
     @property
     def info(self) -> AgentInfo:
@@ -111,11 +132,12 @@ class Baseline(Agent):
         self.agent._rng = jax.device_put(jax.random.PRNGKey(seed), self._device)
 
     def returns(self, states: Any) -> Distribution:
-        """IQN draws new levels at each call, as it does to act."""
-        self.agent._rng, rng = jax.random.split(self.agent._rng)
-        inputs = self.scaling.states(np.asarray(states))
-        outputs = np.asarray(self._outputs(self.agent.online_params, inputs, rng))
-        return self.scaling.up(self._reading.distribution(outputs))
+        return self._returns(State(states))
+
+    def predictor(self, measure: risk.RiskMeasure | None = None) -> Predictor:
+        predictor = _StatePredictor(self._returns, measure or risk.Mean(), self.as_tensorflow)
+        predictor.scaling = self.scaling
+        return predictor
 
     def as_tensorflow(self) -> InTensorFlow:
         """IQN's levels are drawn once."""
@@ -129,8 +151,10 @@ class Baseline(Agent):
             with_gradient=False,
         )
 
-        def returns(states: tf.Tensor) -> Distribution:
-            outputs = converted(weights, self.scaling.states(states))
+        def returns(state: State) -> Distribution:
+            outputs = converted(
+                weights, self._inputs(self.scaling.with_step(state._replace(legal=None)))
+            )
             return self.scaling.up(self._reading.distribution(outputs))
 
         return returns, [*jax.tree.leaves(weights), *self.scaling.variables.values()]
@@ -139,7 +163,11 @@ class Baseline(Agent):
         self.agent.eval_mode = self.eval_mode
         self.agent.summary_writer = self.summary_writer
         (seen,), (is_first,) = observations, starts
+        seen = self._row(seen, is_first)
         action = self.agent.begin_episode(seen) if is_first else self.agent.step(self._reward, seen)
+        if self.legal is not None and not self.legal[0, action]:
+            # It was exploring, as an illegal action never has the best value.
+            action = self.agent.action = np.random.choice(np.flatnonzero(self.legal[0]))
         if not self.eval_mode:
             self._watch_for_divergence()
         return np.array([int(action)])
@@ -148,9 +176,10 @@ class Baseline(Agent):
         (self._reward,), (following,), (ends,), (terminal,) = outcomes
         if self.eval_mode:
             return
-        self.scaling.note(self.agent._observation[None], outcomes.rewards)
+        now = self._state_of(self.agent._observation[None, ..., None])
+        self.scaling.note(now.frames[..., 0], now.step, outcomes)
         if ends and not terminal and following is not None:
-            time_outs.store(self.agent, self._reward, following)
+            time_outs.store(self.agent, self._reward, self._row(following, is_first=False))
         elif ends:
             self.agent.end_episode(self._reward, terminal)
 
@@ -217,7 +246,7 @@ class Baseline(Agent):
     def _create_agent(self, agent_class: type, network: Any, request: Request) -> Any:
         agent = agent_class(
             num_actions=request.num_actions,
-            observation_shape=request.task.observation_shape,
+            observation_shape=self._shape,
             observation_dtype=request.task.observation_dtype,
             network=network,
             seed=request.seed if self._settings["seed"] is None else self._settings["seed"],
@@ -244,17 +273,39 @@ class Baseline(Agent):
             network_def=made, preprocess_fn=preprocess, online_params=shapes, _rng=key
         )
 
-    def _learn_in_other_units(self) -> None:
-        """Its replay keeps the task's own, and each state and reward is rescaled on its way out."""
-        agent, scaling = self.agent, self.scaling
-        preprocess, sample = agent.preprocess_fn, agent._sample_from_replay_buffer
+    def _returns(self, state: State) -> Distribution:
+        """IQN draws new levels at each call, as it does to act."""
+        self.agent._rng, rng = jax.random.split(self.agent._rng)
+        inputs = self._inputs(self.scaling.with_step(state._replace(legal=None)).map(np.asarray))
+        outputs = np.asarray(self._outputs(self.agent.online_params, inputs, rng))
+        return self.scaling.up(self._reading.distribution(outputs))
+
+    def _inputs(self, state: State) -> Any:
+        """What the network takes, before any `preprocess_fn`."""
+        frames, scaling = self.scaling.states(state.frames), self.scaling
+        features = scaling.step_features(state.step) if scaling.timeline else None
+        return baseline_extras.Inputs(frames, features, state.legal) if self._rows else frames
+
+    def _row(self, observation: np.ndarray, is_first: bool) -> np.ndarray:
+        """The episode's next observation, as the agent takes it."""
+        if not self._rows:
+            return observation
+        step = 0 if is_first else self._rows.state(self.agent.state).step + 1
+        return self._rows.of(observation, step, None if self.legal is None else self.legal[0])
+
+    def _state_of(self, stacks: np.ndarray) -> State:
+        return self._rows.state(stacks) if self._rows else State(stacks)
+
+    def _learn_from_our_inputs(self) -> None:
+        """Its replay keeps the task's units. Each state and reward is rescaled on its way out."""
+        agent, scaling, sample = self.agent, self.scaling, self.agent._sample_from_replay_buffer
 
         def sample_rescaled() -> None:
             scaling.settle()
             sample()
             agent.replay_elements["reward"] /= scaling.values["scale"]
 
-        agent.preprocess_fn = lambda states: preprocess(scaling.states(states))
+        agent.preprocess_fn = lambda stacks: self._preprocess(self._inputs(self._state_of(stacks)))
         agent._sample_from_replay_buffer = sample_rescaled
 
     def _replay_storage(self) -> Arrays:

@@ -5,10 +5,12 @@ wrapped instead, and hand everything that is not ours to the originals.
 """
 
 import functools
+import os
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from types import SimpleNamespace, TracebackType
 from typing import Any
 
@@ -24,9 +26,10 @@ from dopamine_gm.agents import (
     mmdqn,  # noqa: F401 (they register themselves)
 )
 from dopamine_gm.agents.registry import AGENTS
-from dopamine_gm.config import gin_tables, loading, mistakes, statements, usage  # noqa: F401 (for gin)
+from dopamine_gm.config import gin_tables, loading, mistakes, shares, statements, usage  # noqa: F401 (for gin)
 from dopamine_gm.config.statements import Sources
 from dopamine_gm.environments import Environment, GymnasiumEnvironment
+from dopamine_gm.machine import cpu, nvidia
 from dopamine_gm.networks import devices
 from dopamine_gm.output import console
 from dopamine_gm.plugin import baselines
@@ -38,6 +41,7 @@ from dopamine_gm.training.runner import ResumableRunner
 
 # The module's own functions, before `install` replaces some of them.
 _DOPAMINES = SimpleNamespace(**vars(run_experiment))
+_TRAIN_COMMAND = "dopamine.discrete_domains.train"
 _SCHEDULES = ("continuous_train_and_eval", "continuous_train")
 # What `load_gin_configs` was last given, until `create_runner` takes it to name lines by.
 _loaded: list[Sources] = []
@@ -75,16 +79,22 @@ def create_agent(sess: Any, environment: Any, *args: Any, **kwargs: Any) -> Any:
     errors.check_integer("seed", runner["seed"], 0, 2**32 - 1)
     if isinstance(environment, Environment):
         environment.seed(runner["seed"])
+        task: Any = environment.task_info
     else:
         # Dopamine's environments do not state their shapes, so gin must give the agent those.
-        unstated = {"observation_shape": None, "observation_dtype": None, "reward_shape": ()}
-        environment = SimpleNamespace(action_space=environment.action_space, **unstated)
-    agent = factory.create_agent(environment, runner["seed"], runner["device"], name)
+        unstated = dict.fromkeys(
+            ["observation_shape", "observation_dtype", "sees_step", "has_mask"]
+        )
+        task = SimpleNamespace(action_space=environment.action_space, reward_shape=(), **unstated)
+    agent = dopamine_calls.added_to(
+        factory.create_agent(task, runner["seed"], runner["device"], name)
+    )
+    agent.masked_environment = environment if task.has_mask else None
     if writer := given.get("summary_writer"):
         agent.summary_writer = (
             tf.summary.create_file_writer(writer) if isinstance(writer, str) else writer
         )
-    return dopamine_calls.added_to(agent)
+    return agent
 
 
 @functools.wraps(_DOPAMINES.create_runner)
@@ -92,6 +102,8 @@ def create_runner(base_dir: str, *args: Any, **kwargs: Any) -> Any:
     sources = _loaded.pop() if _loaded else Sources()
     if not _is_new_to_dopamine(agent_name()) and not gin.get_bindings(ResumableRunner):
         return _DOPAMINES.create_runner(base_dir, *args, **kwargs)
+    if sys.orig_argv[1:3] == ["-m", _TRAIN_COMMAND] and _is_new_to_dopamine(agent_name()):
+        _restart_with_onednn(sources)
     logging.set_verbosity(logging.WARNING)
     warnings.filterwarnings("ignore", module=r"(jax|flax|pygame|pkg_resources)\b")
     _hide_tracebacks()
@@ -134,9 +146,22 @@ def create_own_runner(
     return ResumableRunner(base_dir, schedule == _SCHEDULES[0], check_memory)
 
 
+def _restart_with_onednn(sources: Sources) -> None:
+    """TensorFlow decides at its import, which under the train command comes before ours."""
+    # A pipe, such as <(...) in a shell, could not be read a second time.
+    has_pipe = any(Path(file).is_fifo() for file in sources.files)
+    if cpu.onednn_remedy(devices.uses_onednn()) and not has_pipe and not nvidia.expects_gpu():
+        sys.stdout.flush()
+        os.execve(
+            sys.executable,
+            [sys.executable, *sys.orig_argv[1:]],
+            os.environ | {cpu.ONEDNN_VARIABLE: "1"},
+        )
+
+
 def _is_the_train_command() -> bool:
     main = getattr(sys.modules["__main__"], "__spec__", None)
-    return bool(main and main.name == "dopamine.discrete_domains.train")
+    return bool(main and main.name == _TRAIN_COMMAND)
 
 
 def _is_new_to_dopamine(name: Any) -> bool:

@@ -41,6 +41,7 @@ class RunFolder:
         self.config = self.path / "config.gin"
         self.info = self.path / "run.json"
         self.scores = self.path / "scores.csv"
+        self.check = self.path / "check.json"
         self.logs = self.path / "logs"
         self.checkpoints = self.path / "checkpoints"
         self.under_way = self.checkpoints / "under_way.zip"
@@ -98,6 +99,15 @@ class RunFolder:
                 f"{self.info} lacks {missing[0]!r}. Running the train command again rewrites it."
             )
         return info
+
+    def read_check(self) -> dict[str, Any] | None:
+        """That of the forecast, at the end of training. None if there is none, or it is damaged."""
+        try:
+            found = json.loads(self.check.read_bytes())
+            check_version(found, self.check)
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return found
 
     def read_scores(self) -> list[dict[str, str]]:
         """One row for each finished iteration, also if a spreadsheet has saved the file again."""

@@ -17,6 +17,10 @@ DIGEST_VERSION = 2
 _PARENT = "ResumableRunner.initial_weights"
 
 
+class OtherSettings(ConfigError):
+    """A folder holds a run that was begun with other settings."""
+
+
 class _Unset:
     def __repr__(self) -> str:
         return "unset"
@@ -33,7 +37,7 @@ def check_unchanged(stored: str, folder: Path, now: usage.Usage) -> None:
             "a gin file has changed since, go on with the run's own: "
             f"--gin_files {shlex.quote(str(folder / 'config.gin'))}"
         )
-        raise ConfigError(
+        raise OtherSettings(
             "\n".join([f"{folder} holds a run with other settings:", *changes, advice])
         )
 

@@ -46,7 +46,22 @@ def config(text: str) -> str:
 def checkpoint(manifest: dict[str, Any], read: Reader) -> tuple[dict[str, Any], Reader]:
     if manifest["format_version"] >= 2:
         return manifest, read
-    return _manifest(manifest), for_version_1(read, manifest["arrays"])
+    manifest, read = _manifest(manifest), for_version_1(read, manifest["arrays"])
+    return _under_way(manifest, read) if "under_way" in manifest else (manifest, read)
+
+
+def _under_way(manifest: dict[str, Any], read: Reader) -> tuple[dict[str, Any], Reader]:
+    """No episode ran on then. Several environments played theirs out, and learned nothing of it."""
+    facts = manifest["under_way"] | {"runs_on": False, "takes_over": False}
+    rounds, width = manifest["arrays"]["phase/actions"]["shape"]
+    learned = -(-facts["budget"][0] // width)
+    if width == 1 or facts["episodes"] or rounds <= learned:
+        return manifest | {"under_way": facts}, read
+
+    def up_to_the_budget(name: str, out: np.ndarray | None = None) -> np.ndarray:
+        return read(name)[:learned] if name == "phase/actions" else read(name, out)
+
+    return manifest | {"under_way": facts | {"checksum": None}}, up_to_the_budget
 
 
 def _manifest(stored: dict[str, Any]) -> dict[str, Any]:
@@ -80,6 +95,8 @@ def for_version_1(read: Reader, stored: Collection[str]) -> Reader:
     """Reads arrays under today's names, given those that are `stored`."""
 
     def up_to_date(name: str, out: np.ndarray | None = None) -> np.ndarray:
+        if "phase/evaluator/states" not in stored:
+            name = name.replace("/evaluator/", "/")  # The agent itself played a single lane.
         folder, _, last = name.rpartition("/")
         if last == "states" and f"{folder}/stocks" in stored and f"{folder}/steps" not in stored:
             return read(name)[:, :-1]  # The stock was the last feature.

@@ -33,6 +33,12 @@ def stored_config(folder: RunFolder) -> str | None:
     return _checkpoints_config(folder)
 
 
+def was_begun_by_another_release(folder: RunFolder) -> bool:
+    with contextlib.suppress(OSError, RunError, LookupError):
+        return folder.read_info()["starts"][0]["packages"]["dopamine-gm"] != dopamine_gm.__version__
+    return False
+
+
 def implied_bindings(folder: RunFolder) -> list[str]:
     """What a run of release 0.1.0 did without saying so, and must go on doing."""
     return [migrations.CHANNELS_LAST] * (
@@ -99,7 +105,7 @@ def write(
         first, done = done + 1, done + len(list(group))
         lengths = {"training_steps": budget[0], "evaluation_steps": budget[1]}
         stretches.append({"iterations": done - first + 1, **lengths})
-        if budget != stated:
+        if budget != stated and all(isinstance(length, int) for length in stated):
             remarks.append(f"# Iterations {first} to {done} ran with {describe(budget)}.\n")
     starts += [new_start] if new_start else []
     whole = {"format_version": FORMAT_VERSION, **info, "ran": stretches, "starts": starts}

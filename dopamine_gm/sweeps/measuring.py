@@ -84,8 +84,7 @@ def _sample(runner: Any, shortened: Callable[[], Any]) -> _Sample:
 
     began, runner = time.perf_counter(), shortened()
     with contextlib.closing(runner), contextlib.closing(runner.iteration_factory()) as iterations:
-        width = runner.usage.values["ResumableRunner.num_envs"]
-        rates |= phase_rates(iterations, shrinking.WARM_UP + 32 * width, _SECONDS)
+        rates |= phase_rates(iterations, runner.agent.info, _SECONDS)
     start_up = time.perf_counter() - began - 1.25 * _SECONDS
     arrays = {k: v for k, v in runner.agent.state().items() if not k.startswith("replay/")}
     return _Sample(rates, start_up, random_play.episode_length, stored_step, arrays)
@@ -100,8 +99,12 @@ def _measure(cell: Cell, here: bool) -> Measured:
     steps = count * settings.training_steps
     warm_up = min(steps, runner.agent.info.warm_up)
     evaluation = (values["ResumableRunner.evaluation_episodes"] or 0) * episode
-    overrun = values["ResumableRunner.num_envs"] * episode / 2  # A phase ends its last episodes.
-    unlearned = count * ((evaluation or settings.evaluation_steps) + overrun)
+    # A phase plays its last episodes to their ends, unless they run on or are counted.
+    finishing = (runner.num_envs == 1) + runner.width("eval") * bool(
+        settings.evaluation_steps and not evaluation
+    )
+    overrun = finishing * episode / 2
+    unlearned = count * ((evaluation or settings.evaluation_steps) + overrun) + runner.check_steps
     played = {"warm-up": warm_up, "train": steps - warm_up, "eval": unlearned}
     seconds = sum(played[kind] / rate for kind, rate in sample.rates.items())
 

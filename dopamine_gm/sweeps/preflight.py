@@ -42,7 +42,32 @@ class Needs:
 
 
 def check(cells: Sequence[Cell], base_dir: Path, local_jobs: int) -> dict[str, Needs]:
-    """Raises ConfigError, or fills in `num_iterations`. `local_jobs` is 0 for another machine."""
+    """Raises ConfigError, or fills in `num_iterations`. `local_jobs` is 0 for another machine.
+
+    If a method's gin files have changed since an earlier release began it, its cells are given a
+    started cell's own `config.gin` in their place.
+    """
+    answer = _ask(cells, base_dir, local_jobs)
+    while (label := answer.get("changed")) and (config := _earlier_config(label, cells, base_dir)):
+        console.warn(
+            f"The gin files of {label} have changed since an earlier release began it. "
+            f"All its cells go on with the settings in {config}."
+        )
+        for cell in cells:
+            cell.gin_files = [config] if cell.label == label else cell.gin_files
+        answer = _ask(cells, base_dir, local_jobs)
+    return _take(answer, cells)
+
+
+def _earlier_config(label: str, cells: Sequence[Cell], base_dir: Path) -> str | None:
+    for cell in cells:
+        folder = RunFolder(base_dir / cell.folder)
+        if cell.label == label and record.was_begun_by_another_release(folder):
+            return None if cell.gin_files == [str(folder.config)] else str(folder.config)
+    return None
+
+
+def _ask(cells: Sequence[Cell], base_dir: Path, local_jobs: int) -> dict[str, Any]:
     request = {"cells": list(map(vars, cells)), "base_dir": str(base_dir), "local_jobs": local_jobs}
     demand = {nvidia.DEVICE_VARIABLE: "gpu"} if local_jobs and nvidia.given_gpus() else {}
     process = subprocess.run(
@@ -54,7 +79,7 @@ def check(cells: Sequence[Cell], base_dir: Path, local_jobs: int) -> dict[str, N
     )
     if process.returncode:
         raise errors.RunError(f"Could not check the sweep:\n{process.stderr[-2000:]}")
-    return _take(json.loads(process.stdout.splitlines()[-1]), cells)
+    return json.loads(process.stdout.splitlines()[-1])
 
 
 def _take(answer: dict[str, Any], cells: Sequence[Cell]) -> dict[str, Needs]:
@@ -151,6 +176,8 @@ def _inspect(cells: list[Cell], base_dir: Path, local_jobs: int) -> dict[str, An
                     method.check_game(cell)
                 method.check_stored(cell)
             needs[name], idle[name] = method.needs(), method.idle
+        except identity.OtherSettings as error:
+            return {"error": measuring.failure(cell, error), "changed": name}
         except Exception as error:
             return {"error": measuring.failure(cell, error)}
         warnings += [

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 from dopamine_gm.config import roles
 from dopamine_gm.config.roles import Role
+from dopamine_gm.config.statements import Reference
 from dopamine_gm.config.usage import Usage
+from dopamine_gm.environments.pool import AUTO_ENVS
 
 WARM_UP = 100
 ITERATIONS = 2
@@ -13,6 +15,7 @@ ITERATIONS = 2
 def for_smoke(used: Usage) -> list[str]:
     """Two iterations that warm up, learn, sync the target, evaluate and save."""
     width = used.values["ResumableRunner.num_envs"]
+    width = AUTO_ENVS if width == "auto" else width
     most: dict[Role | str, int] = {
         Role.WARM_UP: WARM_UP,
         Role.CAPACITY: 5000 + 64 * width,
@@ -20,11 +23,13 @@ def for_smoke(used: Usage) -> list[str]:
         "Runner.num_iterations": ITERATIONS,
         "Runner.evaluation_steps": 100,
         "ResumableRunner.evaluation_episodes": 2,
+        "ResumableRunner.check_steps": 100,
     }
     limit = min(used.values["Runner.max_steps_per_episode"] or 200, 200)
+    rounds = max(32, 320 // width, used.values.get("Rollouts.steps", 0) // width + 2)
     return [
         *_capped(used, most),
-        f"Runner.training_steps = {width * max(32, 320 // width)}",
+        f"Runner.training_steps = {width * rounds}",
         f"Runner.max_steps_per_episode = {limit}",
     ]
 
@@ -41,5 +46,5 @@ def _capped(used: Usage, most: Mapping[Role | str, int]) -> list[str]:
         f"{name} = {cap}"
         for key, cap in most.items()
         for name in (roles.having(key, used.values) if isinstance(key, Role) else [key])
-        if (used.values[name] or 0) > cap
+        if isinstance(used.values[name], Reference) or (used.values[name] or 0) > cap
     ]

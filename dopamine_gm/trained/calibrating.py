@@ -23,14 +23,15 @@ class Calibration:
         self._columns: dict[int, list[np.ndarray]] = {}
         self._time_limit = np.inf
 
-    def add(self, number: int, steps: Sequence[Step], only: int | None = None) -> None:
-        """Keeps every step of the episode, or `only` the one at that time if it came."""
+    def add(self, number: int, steps: Sequence[Step], only: Trial | None = None) -> None:
+        """Keeps every step of the episode, or `only` that of a trial if it was made."""
         info = self._policy.info
-        (self._kind, *_), predictions, rewards, terminals = zip(*steps, strict=True)
+        (self._kind, *_), predictions, actions, rewards, terminals = zip(*steps, strict=True)
         paid = np.dot(rewards, 1.0 if info.preference is None else info.preference)
         outcomes = calibration.discounted_returns(paid, np.array(terminals), info.gamma)
         columns = [*map(np.array, zip(*predictions, strict=True)), outcomes, np.arange(len(steps))]
-        kept = slice(None) if only is None else slice(only, only + 1)
+        times, taken = columns[-1], np.array(actions)
+        kept = slice(None) if only is None else (times == only.time) & (taken == only.action)
         self._columns[number] = [column[kept].copy() for column in columns]
         if not terminals[-1]:
             self._time_limit = min(self._time_limit, len(steps))
@@ -40,8 +41,7 @@ class Calibration:
             raise ConfigError(
                 "No state has a full return to calibrate on: that takes "
                 f"{calibration.horizon(self._policy.info.gamma)} steps, and episodes timed out "
-                f"after {self._time_limit}. Raise the limit, as with "
-                '--gin_bindings "Runner.max_steps_per_episode = 2000".'
+                f"after {self._time_limit}. {self._remedy()}"
             )
         figures, numbers, times = found
         by_time = self._by_group(figures, numbers, _thirds(times))
@@ -62,6 +62,14 @@ class Calibration:
         actions = np.array([trials[number].action for number in numbers])
         tried = {self._policy.action_names[each]: actions == each for each in np.unique(actions)}
         return self._by_group(figures, numbers, tried)
+
+    def _remedy(self) -> str:
+        if self._time_limit == self._policy.settings.max_steps_per_episode:
+            return 'Raise the limit, as with --gin_bindings "Runner.max_steps_per_episode = 2000".'
+        return (
+            "That limit is the task's own. Lengthen it, or train a new run from "
+            "gin_configs/gymnasium with never_ends = False, under which a return stops there."
+        )
 
     def _by_group(
         self, figures: dict[str, np.ndarray], numbers: np.ndarray, groups: dict[str, np.ndarray]

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,7 @@ def plot_tails(results: Sequence[Result], path: str | Path | None = None) -> Fig
         axes, looks = figure.subplots(), style.line_styles(map(str, range(len(results))))
         for result, look in zip(results, looks.values(), strict=True):
             summary = f"mean {number(result['mean'])}, CVaR {number(result['cvar'])}"
-            label = textwrap.fill(f"{result['method']}: {summary}", 80)
+            label = textwrap.fill(f"{_name(result)}: {summary}", 80)
             axes.ecdf(result["scores"], label=label, **look)
             axes.plot(result["cvar"], result["cvar_alpha"], "o", color=look["color"])
         axes.axhline(results[0]["cvar_alpha"], color="black", linestyle="--", linewidth=1)
@@ -75,27 +75,80 @@ def plot_tails(results: Sequence[Result], path: str | Path | None = None) -> Fig
     return figure
 
 
+def plot_frontier(results: Sequence[Result], path: str | Path | None = None) -> Figure:
+    """Each policy's mean against its CVaR, with 95% intervals. A line joins one's `levels`."""
+
+    def bars(points: Sequence[Result], name: str) -> np.ndarray:
+        ends = np.array([[x[f"{name}_low"], x[f"{name}_high"]] for x in points], float)
+        return np.abs(ends.T - [x[name] for x in points])
+
+    with style.applied():
+        figure = Figure((6.4, 4 + 0.25 * len(results)), layout="constrained")
+        axes, looks = figure.subplots(), style.line_styles(map(str, range(len(results))))
+        for result, look in zip(results, looks.values(), strict=True):
+            levels = dict(sorted(result.get("levels", {}).items(), key=lambda x: float(x[0])))
+            own = {"fmt": "o", "label": textwrap.fill(_name(result), 80)}
+            for points, form in [([result], own), (list(levels.values()), {"fmt": ".:"})]:
+                if points:
+                    x, y = ([point[name] for point in points] for name in ("cvar", "mean"))
+                    errors = bars(points, "mean"), bars(points, "cvar")
+                    axes.errorbar(x, y, *errors, color=look["color"], elinewidth=0.7, **form)
+            for level, point in levels.items():
+                place = point["cvar"], point["mean"]
+                axes.annotate(f"α = {level}", place, (4, 4), textcoords="offset points", size=8)
+        axes.set(xlabel=f"CVaR at {results[0]['cvar_alpha']:g}", ylabel="mean score")
+        figure.legend(loc="outside lower center")
+        if path:
+            _save(figure, Path(path))
+    return figure
+
+
+def figure_cells(
+    found: Mapping[str, Any], alpha: float, below: float | None, is_difference: bool = False
+) -> dict[str, str]:
+    """Under its label, each of `analysis.figures` with its interval."""
+    shown: dict[str, tuple[str, Callable[[float], str]]] = {
+        "mean": ("mean", number),
+        "cvar": (f"CVaR at {alpha:g}", number),
+        "chance_below": (f"chance under {below or 0:,g}", "{:.2%}".format),
+    }
+    cells = {}
+    for name, (label, form) in shown.items():
+        if name in found:
+            low, high = found.get(f"{name}_low"), found.get(f"{name}_high")
+            text = _with_interval(found[name], None if low is None else [low, high], form)
+            cells[f"difference in {label}" if is_difference else label] = text
+    return cells
+
+
+def _name(result: Result) -> str:
+    return result.get("run") or result["method"]
+
+
 def _save(figure: Figure, path: Path) -> None:
     with files.output_file(path) as partial:
         figure.savefig(partial, dpi=130)
 
 
 def _column(result: Result) -> dict[str, str]:
-    def with_ends(name: str) -> str:
-        low, high = result.get(f"{name}_low"), result.get(f"{name}_high")
-        return _with_interval(result[name], None if low is None else [low, high], number)
-
     weights = f"{result['weights']}, " if "weights" in result else ""
+    trained = result["iteration"] is not None
+    figures = figure_cells(result, *(levels := (result["cvar_alpha"], result.get("below"))))
     cells = {
         "run": result.get("run", "-"),
         "method": f"{result['method']} on {result['game']}",
-        "weights": f"{weights}after {result['iteration'] + 1} iterations",
+        "weights": f"{weights}after {result['iteration'] + 1} iterations" if trained else "-",
         "episodes": result["episodes"],
         "cut short by our time limit": result.get("cut_short", "-"),
-        "mean [95% interval]": with_ends("mean"),
+        "mean [95% interval]": figures.pop("mean"),
         **{f"{float(q):.0%} quantile": number(x) for q, x in result["quantiles"].items()},
-        f"CVaR at {result['cvar_alpha']:g}": with_ends("cvar"),
+        **figures,
+        **figure_cells(result.get("difference", {}), *levels, is_difference=True),
     }
+    for level, other in result.get("levels", {}).items():
+        cells[f"mean and CVaR with α = {level}"] = (
+            f"{number(other['mean'])}, {number(other['cvar'])}"
+        )
     if "objective_means" in result:
         cells["mean of each objective"] = ", ".join(map(number, result["objective_means"]))
     if found := result.get("calibration"):
@@ -111,7 +164,7 @@ def _describe_groups(result: Result, key: str) -> str:
         {group: name, count: f"{each['states']:,}"} | _calibration_cells(each, found["alpha"])
         for name, each in found[key].items()
     ]
-    title = title.format(result.get("run", result["method"]))
+    title = title.format(_name(result))
     return f"{title}\n{text_table.render([list(rows[0]), *(list(row.values()) for row in rows)])}"
 
 

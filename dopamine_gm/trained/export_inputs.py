@@ -1,20 +1,22 @@
 """A task's own observations in TensorFlow, for an export that has no gymnasium beside it."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from dopamine_gm.environments import masks
 from dopamine_gm.environments.info import TaskInfo
 from dopamine_gm.environments.spaces import Entry, Flattener
 
 
-def signatures(task: TaskInfo) -> list[Any]:
+def signatures(task: TaskInfo, dtype: Any) -> list[Any]:
     """Each form in which a batch of them may come."""
     if not task.flattener:
-        return [tf.TensorSpec([None, *task.observation_shape], task.observation_dtype)]
+        return [tf.TensorSpec([None, *task.observation_shape], dtype)]
     if not task.flattener.left_out:
         return [_nested(task.flattener, False)]
     forms = [_nested(task.flattener, with_text) for with_text in (False, True)]
@@ -49,9 +51,11 @@ def _nested(flattener: Flattener, with_text: bool) -> Any:
     return of(flattener.space, ())
 
 
-def flatten(flattener: Flattener, observations: Any) -> tf.Tensor:
+def flatten(flattener: Flattener, observations: Any, dtype: Any) -> tf.Tensor:
     """What the flattener gives, for a batch: shape [B, features]."""
-    return tf.concat([_flatten(entry, observations) for entry in flattener.entries], 1)
+    return tf.concat(
+        [tf.cast(_flatten(entry, observations), dtype) for entry in flattener.entries], 1
+    )
 
 
 def _flatten(entry: Entry, observations: Any) -> tf.Tensor:
@@ -63,7 +67,15 @@ def _flatten(entry: Entry, observations: Any) -> tf.Tensor:
     )
     columns = tf.reshape(given, [-1, int(np.prod(space.shape))])
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return tf.cast(columns, tf.float32)
+        return columns
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
     places = tf.unstack(tf.cast(columns, tf.int64) - np.ravel(space.start).astype(np.int64), axis=1)
     return tf.concat(list(map(tf.one_hot, places, sizes)), 1)
+
+
+def legal(task: TaskInfo, mask: Any) -> tf.Tensor:
+    """What `TaskInfo.legal` gives, for a batch of masks: shape [B, actions]."""
+    parts = [tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in tf.nest.flatten(mask)]
+    flags = tf.concat([tf.cast(part, tf.float32) for part in parts], 1)
+    places = masks.places(flags.shape[1], task.own_actions, task.action_table)
+    return tf.reduce_min(tf.gather(flags, places, axis=1), -1)

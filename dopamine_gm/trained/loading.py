@@ -38,5 +38,6 @@ def load(
     if not manifest["learned"]:
         console.warn(f"{folder.path} has not left its warm-up, so these weights are untrained.")
     policy.info = policy.agent.info
+    policy.reload = lambda binding: load(folder, weights, [*gin_bindings, binding], task)
     policy.iteration = manifest["best_iteration" if prefix else "iteration"]
     return policy

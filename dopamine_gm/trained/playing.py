@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,18 +13,20 @@ from dopamine_gm.environments.base import Reward
 from dopamine_gm.environments.pool import Pool
 from dopamine_gm.runs.history import Episode
 from dopamine_gm.trained.policy import Policy
+from dopamine_gm.trained.rules import Rule
 from dopamine_gm.training import rounds
 
 
 class Step(NamedTuple):
     kind: type[Distribution]
     prediction: list[np.ndarray]  # the parameters of the return of the action taken
+    action: int
     reward: Reward
     terminal: bool
 
 
 class Trial(NamedTuple):
-    """An action to take at one step of an episode, whatever the policy would do."""
+    """An action to take at one step of an episode, whatever the policy would do, if it is legal."""
 
     time: int
     action: int
@@ -45,7 +47,7 @@ class NumberedEpisodes(rounds.Rounds):
     IQN, or where rounding breaks a tie.
     """
 
-    policy: Policy
+    policy: Policy | Rule
     pool: Pool
     base_seed: int
     wanted: Iterable[int]  # the episodes' numbers
@@ -56,7 +58,8 @@ class NumberedEpisodes(rounds.Rounds):
     def __post_init__(self) -> None:
         settings = self.policy.settings
         super().__init__(self.pool, settings.max_steps_per_episode, settings.clip_rewards)
-        self.player, self._waiting = self.policy.new_player(), collections.deque(self.wanted)
+        self.player: Any = self.policy.new_player()
+        self._waiting = collections.deque(self.wanted)
         self.numbers: dict[int, int] = {}  # of each lane's latest episode
 
     @property
@@ -71,17 +74,22 @@ class NumberedEpisodes(rounds.Rounds):
             seeds[lane] = (
                 np.random.SeedSequence([self.base_seed, number]).generate_state(3).tolist()
             )
-            self.player.actor.reseed(seeds[lane][2], lane)
         if seeds:
             self.seed({lane: each[0] for lane, each in seeds.items()})
-            self.policy.agent.reseed(agent_seed := seeds[min(seeds)][1])
+            agent_seed = seeds[min(seeds)][1]
+            self.policy.reseed(self.player, agent_seed, {lane: x[2] for lane, x in seeds.items()})
             seeding.seed_globals(agent_seed)
             self.start(list(seeds))
 
     def send(self, actions: list[int]) -> None:  # type: ignore[override]
+        legal = self.legal if self.trials else None
         for lane in self.playing:
             trial = self.trials and self.trials[self.numbers[lane]]
-            if trial and trial.time == self.lengths[lane]:
+            if (
+                trial
+                and trial.time == self.lengths[lane]
+                and (legal is None or legal[lane, trial.action])
+            ):
                 actions[lane] = trial.action
         self.actions = actions
         self.on_choice(self)
@@ -89,7 +97,7 @@ class NumberedEpisodes(rounds.Rounds):
 
 
 def episodes(
-    policy: Policy,
+    policy: Policy | Rule,
     seed: int,
     width: int,
     numbers: Iterable[int],
@@ -105,8 +113,11 @@ def episodes(
                 returns = lanes.player.latest.returns
                 arrays = [np.asarray(x) for x in returns.parameters.values()]
                 for lane, row in zip(lanes.stepped, lanes.player.rows, strict=True):
-                    taken = [array[row, lanes.actions[lane]].copy() for array in arrays]
-                    steps[lane].append(Step(type(returns), taken, rewards[lane], terminals[lane]))
+                    action = lanes.actions[lane]
+                    taken = [array[row, action].copy() for array in arrays]
+                    steps[lane].append(
+                        Step(type(returns), taken, action, rewards[lane], terminals[lane])
+                    )
             for lane, episode in lanes.ended.items():
                 is_cut_short = lane in lanes.cut_short
                 yield Played(lanes.numbers[lane], episode, is_cut_short, steps.pop(lane, []))

@@ -73,6 +73,14 @@ class Run:
         return pd.DataFrame([rows[step] for step in sorted(rows)] or {"step": []})
 
     @functools.cached_property
+    def check(self) -> pd.DataFrame | None:
+        """The `predicted` and the `real` mean and CVaR, with the latter's `low` and `high` end."""
+        found = self._folder.read_check()
+        if not found or found["iterations"] != len(self._history):
+            return None
+        return pd.DataFrame({name: found[name] for name in ("mean", "cvar")}, dtype=float).T
+
+    @functools.cached_property
     def _history(self) -> History:
         checkpoint = checkpoints.require_newest(self._folder, console.warn, prefixes=())
         with checkpoint:

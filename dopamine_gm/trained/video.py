@@ -112,7 +112,11 @@ def _picture(policy: Policy) -> np.ndarray:
 
 
 def _smooth(policy: Policy, now: NumberedEpisodes) -> GaussianMixture:
-    return densities.smooth(policy.scalar(now.player.latest.returns[0]), policy.info.return_scale)
+    """The best action's return stands in for an illegal one's, which was never learned."""
+    returns, values, (best,) = now.player.latest
+    rows = np.where(values[0] > -np.inf, np.arange(len(values[0])), best)
+    shown = returns[0].map(lambda parameter: tf.gather(parameter, rows))
+    return densities.smooth(policy.scalar(shown), policy.info.return_scale)
 
 
 @dataclasses.dataclass
@@ -164,17 +168,18 @@ class _Screen:
 
     def draw(self, now: NumberedEpisodes) -> bytes:
         returns, values = _smooth(self.policy, now), now.player.latest.values[0]
-        action, rows = now.actions[0], self.rows
+        action, rows, is_legal = now.actions[0], self.rows, values > -np.inf
         heights = 0.9 * np.minimum(densities.shares(returns, self.edges) / self.peak, 1)
         x = [self.edges[0], *(self.edges[1:] + self.edges[:-1]) / 2, self.edges[-1]]
         self._label.set_text("")
         for row, floor, shape in zip(rows, self._floors, self._shapes, strict=True):
             shape.set_xy(np.column_stack([x, floor + np.pad(heights[row], 1)]))
+            shape.set_visible(is_legal[row])
             shape.set_color(_CHOSEN if row == action else _OTHER)
             if row == action:
                 self._label.set_position((self.edges[2], floor + 0.85))
                 self._label.set_text(f"▶ chosen, at {number(values[row])}")
-        self._means.set_data(returns.mean().numpy()[rows], self._floors + 0.1)
+        self._means.set_data(np.where(is_legal, returns.mean(), np.nan)[rows], self._floors + 0.1)
         if self._marks_values:
             self._values.set_data(values[rows], self._floors + 0.05)
         if self._has_goal:
@@ -193,6 +198,7 @@ class _Screen:
     def _legend(self) -> str:
         if self.policy.info.caveat:
             return "learned value, which is not the return's distribution"
+        kind = "rest of the total" if self.policy.info.gamma == 1 else "discounted return"
         if self._has_goal:
-            return "discounted return (| mean; the least shortfall below the dashes chooses)"
-        return f"discounted return (| mean{', ▲ the value that chooses' * self._marks_values})"
+            return f"{kind} (| mean; the least shortfall below the dashes chooses)"
+        return f"{kind} (| mean{', ▲ the value that chooses' * self._marks_values})"

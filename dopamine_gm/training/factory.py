@@ -53,6 +53,18 @@ def open_pool(
     )
 
 
+def why_no_copy(first: Environment, settings: RunnerBindings) -> str | None:
+    """What stands in the way of a second environment beside this one, if anything does."""
+    try:
+        copy = create_environment(settings)
+    except Exception as error:
+        return f"a second {first.game} could not be made: {error}"
+    if copy.simulator is first.simulator:
+        return f"each call for {first.game} gives the same object."
+    copy.close()
+    return None
+
+
 def with_the_real_game(manifest: dict[str, Any]) -> str:
     """A checkpoint's configuration, naming the task that it was really trained on."""
     config = manifest["config"]

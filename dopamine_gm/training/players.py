@@ -14,39 +14,52 @@ from dopamine_gm.basics.arrays import Arrays, Reader
 from dopamine_gm.environments.info import TaskInfo
 from dopamine_gm.training.phases import Phase
 from dopamine_gm.training.rounds import Player, Rounds
+from dopamine_gm.training.unfinished import Unfinished
 
 _EVALUATOR = "phase/evaluator/"
 
 
 class AgentPlayer(Player):
-    """Lets the agent act in a phase, and learn from the steps that teach."""
+    """Lets the agent act in a phase, and learn from a phase of training."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, task: TaskInfo) -> None:
+        self._agent, self._task, self._nothing = agent, task, np.zeros(task.reward_shape)
 
     def begin(self, phase: Phase) -> None:
         self._agent.reseed(phase.agent_seed)
-        self._agent.eval_mode = phase.name == "eval"
+        self._agent.eval_mode = not phase.trains
 
     def playing(self, phase: Phase) -> contextlib.AbstractContextManager[None]:
         """To be entered around the phase's rounds."""
-        is_wide = phase.name == "train" and phase.width > 1
+        is_wide = phase.trains and phase.width > 1
         return self._agent.learning_in_background() if is_wide else contextlib.nullcontext()
 
     def choose(self, phase: Phase) -> Sequence[int]:
-        if phase.teaches and phase.width == 1:
+        if phase.trains and phase.width == 1:
             self._agent.learn()  # first, as in Dopamine
+        self._agent.legal = phase.legal
         return self._agent.act(phase.seen, phase.starts).tolist()
 
     def meanwhile(self, phase: Phase) -> None:
-        for _ in range(phase.width) if phase.teaches and phase.width > 1 else ():
+        for _ in range(phase.width) if phase.trains and phase.width > 1 else ():
             self._agent.learn()  # beside the emulators, whose results it does not see yet
 
     def observe(self, phase: Phase, outcomes: Outcomes) -> None:
-        agent, mode = self._agent, self._agent.eval_mode
-        agent.eval_mode = not phase.teaches  # Past its budget, it only plays its episodes out.
-        agent.observe(outcomes)
-        agent.eval_mode = mode
+        if any(outcomes.ends):
+            self._agent.legal = phase.legal  # for a time-out's last state
+        self._agent.observe(outcomes)
+
+    def abandon(self, unfinished: Unfinished) -> None:
+        """Tells the agent that those episodes have timed out, at their latest observations."""
+        agent, count = self._agent, len(unfinished.ages)
+        agent.eval_mode = False
+        agent.legal = (
+            np.ones((count, self._task.action_space.n), bool) if self._task.has_mask else None
+        )
+        agent.act(unfinished.observations, unfinished.starts.tolist())
+        agent.observe(
+            Outcomes([self._nothing] * count, [None] * count, [True] * count, [False] * count)
+        )
 
     def state(self) -> Arrays | None:
         return self._agent.state_in_phase()
@@ -67,14 +80,15 @@ class PredictorPlayer(Player):
         self.actor = Actor(shape, dtype, info.stack_size, len(task.action_names), predictor.stock)
 
     def choose(self, rounds: Rounds) -> list[int]:
-        return self.act(np.array(rounds.observations), rounds.starts, rounds.playing)
+        self.actor.see(np.array(rounds.observations), rounds.starts, rounds.legal)
+        return self.act(rounds.playing)
 
-    def act(self, observations: Any, starts: Sequence[bool], lanes: Sequence[int]) -> list[int]:
-        """An action for every lane. Those that are not among `lanes` cost little."""
-        self.actor.see(observations, starts)
-        state, best, self.rows = self.actor.now, np.zeros(len(starts), int), lanes
+    def act(self, lanes: Sequence[int]) -> list[int]:
+        """For what the actor has seen, an action for every lane. Only `lanes` cost much."""
+        count = len(self.actor.states)
+        state, best, self.rows = self.actor.now, np.zeros(count, int), lanes
         # A power of 4, as each width is compiled anew.
-        if (width := 4 ** (((len(lanes) - 1).bit_length() + 1) // 2)) < len(starts):
+        if (width := 4 ** (((len(lanes) - 1).bit_length() + 1) // 2)) < count:
             state, self.rows = state.map(lambda x: x[np.resize(lanes, width)]), range(len(lanes))
         self.latest = self._predictor(state)
         best[list(lanes)] = self.latest.actions[list(self.rows)]
@@ -85,11 +99,11 @@ class PredictorPlayer(Player):
 
 
 class Evaluator(PredictorPlayer, AgentPlayer):
-    """Plays an evaluation phase in many lanes, also for an agent that learns from a single one."""
+    """Plays an evaluation phase in lanes of its own, and leaves those of training as they are."""
 
     def __init__(self, agent: Agent, task: TaskInfo) -> None:
         PredictorPlayer.__init__(self, agent.predictor(), task, agent.info)
-        AgentPlayer.__init__(self, agent)
+        AgentPlayer.__init__(self, agent, task)
 
     def begin(self, phase: Phase) -> None:
         super().begin(phase)

@@ -92,6 +92,6 @@ class Progress:
     def _time_left(self) -> str:
         steps = self._iterations * self._steps_each - self._position
         if steps and self._position <= self._first_timed_step:
-            return "filling the replay" if self._position <= self._warm_up else "resuming"
+            return "warming up" if self._position <= self._warm_up else "resuming"
         pace = (time.monotonic() - self._started) / max(self._position - self._first_timed_step, 1)
         return f"{tqdm.format_interval(pace * steps)} left"

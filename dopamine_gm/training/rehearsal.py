@@ -59,9 +59,17 @@ def _same(first: np.ndarray, again: np.ndarray | None) -> bool:
 def _play(environment: Environment, after_step: Callable[[], None]) -> np.ndarray | None:
     """Sums of what each step showed, [STEPS, 3]. None if the task fails, as training will say."""
     lane, shown = rounds.Rounds(Pool([environment]), _STEPS_IN_AN_EPISODE), []
-    actions = np.random.default_rng(0).integers(len(environment.action_names), size=(STEPS, 1))
-    playing = rounds.play(lane, rounds.Player(actions.tolist()))
+    draws = np.random.default_rng(0).integers(len(environment.action_names), size=STEPS)
+
+    def legal_action(draw: int) -> list[int]:
+        if environment.legal is None:
+            return [draw]
+        allowed = np.flatnonzero(environment.legal).tolist()
+        return [allowed[draw % len(allowed)]]
+
+    playing = rounds.play(lane, rounds.Player(map(legal_action, draws.tolist())))
     with seeding.own_generators(0):
+        untouched = seeding.global_state()
         for step in range(STEPS):
             try:
                 lane.seed({} if step else {0: 0})
@@ -73,4 +81,5 @@ def _play(environment: Environment, after_step: Callable[[], None]) -> np.ndarra
             seen = np.cos(np.arange(features.size)) @ features
             shown.append([seen, np.sum(outcomes.rewards), len(lane.ended)])
             after_step()
+        environment.draws_globally |= seeding.global_state() != untouched
     return np.array(shown, float)

@@ -68,6 +68,11 @@ class Rounds:
         return False
 
     @property
+    def legal(self) -> np.ndarray | None:
+        """[N, actions] of bool: those that each lane allows now. None if the task has no masks."""
+        return None if self._pool.example.legal is None else self._pool.legal()
+
+    @property
     def idle(self) -> list[int]:
         is_full = len(self.playing) == self.width
         return [] if is_full else sorted(set(range(self.width)).difference(self.playing))
@@ -104,6 +109,7 @@ class Rounds:
             with self._blamed(self.steps + len(results) + 1):
                 raise
         lanes, imposed = self.playing, self._pool.example.imposed_limit
+        all_are_real = self._pool.example.never_ends is False
         rewards: Any = [self._nothing] * self.width
         ends, terminals = [False] * self.width, [False] * self.width
         self.stepped, self.ended, self.cut_short = lanes, {}, []
@@ -112,7 +118,8 @@ class Rounds:
             self.scores[lane] = self.scores[lane] + reward
             has_ended = is_over or length == self._limit
             self.observations[lane], self.starts[lane] = observation, terminal and not has_ended
-            rewards[lane], ends[lane], terminals[lane] = reward, terminal or has_ended, terminal
+            rewards[lane], ends[lane] = reward, terminal or has_ended
+            terminals[lane] = terminal or (has_ended and all_are_real)
             if has_ended:
                 self.ended[lane] = Episode(length, self.scores[lane])
                 self.cut_short += [lane] * (not is_over or (length == imposed and not terminal))

@@ -15,7 +15,7 @@ from dopamine_gm.runs import checkpoints, identity, record, user_modules
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
 from dopamine_gm.runs.tasks import TaskRecord
-from dopamine_gm.training import best, factory
+from dopamine_gm.training import best, factory, unfinished
 from dopamine_gm.training.bindings import agent_name
 from dopamine_gm.training.iteration import Iteration
 from dopamine_gm.training.phases import Plan
@@ -53,6 +53,7 @@ class RunStore:
         }
         self._modules = user_modules.fingerprints()
         self._best_weights: Arrays = {}
+        self._unfinished: Arrays = {}  # as the newest whole iteration left its episodes
         self._stored_config, self._had_learned = "", False
         self._parent: dict[str, Any] | None = None
         self._task: TaskRecord | None = None
@@ -95,6 +96,8 @@ class RunStore:
                 checkpoint.manifest, self._settings.num_iterations, folder.path
             )
             self._load(checkpoint)
+            names = checkpoint.names((unfinished.PREFIX, "phase/"))
+            self._unfinished = {name: checkpoint.read(name) for name in names}
         if len(self.history) >= self._settings.num_iterations:
             # Nothing more is trained, so the task given now must not enter the record.
             stored = checkpoint.manifest["task"]
@@ -114,6 +117,18 @@ class RunStore:
 
     def take_up(self, iteration: Iteration, after_round: Callable[[], None]) -> bool:
         """Brings the next iteration to where the run stopped. If it cannot, use a fresh one."""
+        if self._take_up_inside(iteration, after_round):
+            return True
+        if self._unfinished:
+            console.say("Stepping the environments to where their episodes stood.")
+        if not iteration.source.restore(self._unfinished, after_round):
+            console.warn(
+                f"{self._environment.game} did not repeat itself from the same seed and actions, "
+                "so the episodes that were under way end there, and new ones start."
+            )
+        return False
+
+    def _take_up_inside(self, iteration: Iteration, after_round: Callable[[], None]) -> bool:
         if not (checkpoint := self._open_under_way()):
             return False
         with checkpoint:
@@ -135,7 +150,7 @@ class RunStore:
         frames = self._environment.frames_per_step
         self.history.add(iteration.episodes, *seconds, frames, self._preference, iteration.steps)
 
-    def save(self) -> None:
+    def save(self, unfinished_episodes: Arrays) -> None:
         """Checkpoints the iteration last added to the history, and then shows its results."""
         number, arrays = len(self.history) - 1, self._agent.state()
         self.history.rank_latest(self.criterion)
@@ -145,7 +160,7 @@ class RunStore:
                 for name, array in arrays.items()
                 if name.startswith(WEIGHTS)
             }
-        arrays |= self._best_weights
+        arrays |= self._best_weights | unfinished_episodes
         checkpoints.save(self._folder.checkpoints, number, self._manifest(), arrays)
         self._folder.under_way.unlink(missing_ok=True)
         self.write_record()

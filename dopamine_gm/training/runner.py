@@ -12,8 +12,9 @@ import gin
 import numpy as np
 import tensorflow as tf
 
+from dopamine_gm.basics.arrays import Arrays
 from dopamine_gm.config import usage
-from dopamine_gm.errors import ConfigError, check_flag, check_number
+from dopamine_gm.errors import ConfigError, check_flag, check_integer, check_number
 from dopamine_gm.networks import devices
 from dopamine_gm.output import console, files
 from dopamine_gm.output.text_table import number
@@ -21,13 +22,13 @@ from dopamine_gm.runs import locks, record
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import History
 from dopamine_gm.runs.tasks import TaskRecord
-from dopamine_gm.training import factory, rehearsal, summaries
+from dopamine_gm.training import checking, factory, rehearsal, summaries
 from dopamine_gm.training.iteration import Iteration, IterationFactory
 from dopamine_gm.training.phases import Plan
 from dopamine_gm.training.progress import Progress
 from dopamine_gm.training.run_store import RunStore
 from dopamine_gm.training.stopping import GuestSignals, StopSignals
-from dopamine_gm.training.watches import LengthWatch, LimitWatch, ScaleWatch, SupportWatch
+from dopamine_gm.training.watches import LimitWatch, ScaleWatch, SupportWatch
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -37,9 +38,8 @@ Callback = Callable[[dict[str, Any]], object]
 class ResumableRunner(Plan):
     """Runs Dopamine's train and evaluation phases, under the `Runner.*` bindings.
 
-    Building it checks the configuration and writes nothing. No episode outlasts its phase, which
-    takes all its randomness from (seed, iteration, phase), so a checkpoint needs no
-    environment's state.
+    Building it checks the configuration and writes nothing. A phase takes all its randomness from
+    (seed, iteration, phase), so a checkpoint needs only actions, and no environment's state.
 
     Args:
         base_dir: the run folder.
@@ -52,11 +52,13 @@ class ResumableRunner(Plan):
         exact_steps: ends training on its budget, cutting the episode under way as a time-out.
         evaluation_episodes: an evaluation is this many episodes, whatever its budget of steps.
         num_envs: how many environments train side by side. Every count stays one of single steps.
+            'auto' is 16, with 4 for evaluation, or 1 for a task of which no copy can be made.
         num_eval_envs: the same for evaluation. None is `num_envs`.
         save_minutes: the iteration under way is saved this often, and on a signal to stop. None
             saves it only then.
         initial_weights: the folder of a run whose latest weights a new run starts from.
         callbacks: each is called with the figures of every iteration, once that is saved.
+        check_steps: training ends by playing about this many steps, to check the agent's forecast.
     """
 
     base_dir: str | os.PathLike[str]
@@ -67,12 +69,14 @@ class ResumableRunner(Plan):
     save_minutes: float | None = 15.0
     initial_weights: str | None = None
     callbacks: Sequence[Callback] = ()
+    check_steps: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_flag("ResumableRunner.deterministic_ops", self.deterministic_ops)
         if self.save_minutes is not None:
             check_number("ResumableRunner.save_minutes", self.save_minutes)
+        check_integer("ResumableRunner.check_steps", self.check_steps, 0)
         self.callbacks = _checked("ResumableRunner.callbacks", self.callbacks)
         if not self.evaluate:
             self.settings.evaluation_steps, self.evaluation_episodes = 0, None
@@ -87,13 +91,21 @@ class ResumableRunner(Plan):
         task = self.environment.task_info
         with contextlib.ExitStack() as on_failure, devices.memory_errors():
             on_failure.callback(self.close)
+            if self._is_auto and (reason := factory.why_no_copy(self.environment, self.settings)):
+                self.num_envs = self.num_eval_envs = 1
+                console.warn(f"Training on one environment, which is slower, as {reason}")
             request: Any = {"check_memory": self.check_memory, "num_envs": self.num_envs}
             self.agent = factory.create_agent(task, self.seed, self.device, **request)
             # The names under which Dopamine's notebooks reach into a runner.
             self._environment, self._agent = self.environment, self.agent
             self._info, self.usage = self.agent.info, usage.current()
+            if self.environment.never_ends and self._info.gamma == 1:
+                raise ConfigError(
+                    "With never_ends = True and gamma = 1, returns would grow without limit. Lower "
+                    "gamma, or set never_ends = False to learn each episode's total."
+                )
             self._watches: list[Any] = [SupportWatch(self.agent), ScaleWatch(self.agent)]
-            self._watches += [LengthWatch(), LimitWatch(self.environment, self.settings)]
+            self._watches += [LimitWatch(self.environment, self.settings)]
             self._store = RunStore(self.folder, self.usage, self, self.environment, self.agent)
             if self.initial_weights is not None:
                 self._store.inherit(self.initial_weights)
@@ -117,15 +129,11 @@ class ResumableRunner(Plan):
             self.folder.path.mkdir(parents=True, exist_ok=True)
             with locks.only_writer(self.folder.lock):
                 self._store.resume(task)
-                if len(self.history) < self.settings.num_iterations:
-                    with contextlib.closing(self.iteration_factory()) as iterations:
-                        self._train(iterations, called)
-                else:
-                    self._leave_finished()
+                self._finish(called)
         if not self._store.has_learned:
             console.warn(
                 f"Nothing has been learned: all {self.history.steps:,} steps were in the warm-up. "
-                f"Train longer, or lower min_replay_history ({self._info.warm_up:,})."
+                f"Train longer, or lower {self._info.warm_up_setting} ({self._info.warm_up:,})."
             )
 
     def rehearse(self, after_step: Callable[[], None] = lambda: None) -> TaskRecord:
@@ -142,9 +150,21 @@ class ResumableRunner(Plan):
     def iteration_factory(self) -> IterationFactory:
         return IterationFactory(self, self.environment, self.agent, self._store.repeats)
 
-    def save(self) -> None:
+    def save(self, unfinished_episodes: Arrays | None = None) -> None:
         """Checkpoints the iteration last added to the history."""
-        self._store.save()
+        self._store.save(unfinished_episodes or {})
+
+    def _finish(self, callbacks: Sequence[Callback]) -> None:
+        """Does what is left, which is only the check for a run that was stopped during that."""
+        if is_trained := len(self.history) >= self.settings.num_iterations:
+            self._leave_finished()
+        if is_trained and not self._lacks_check:
+            return
+        with contextlib.closing(self.iteration_factory()) as iterations:
+            if not is_trained:
+                self._train(iterations, callbacks)
+            if self._lacks_check:
+                self._check_forecast(iterations)
 
     def _train(self, iterations: IterationFactory, callbacks: Sequence[Callback]) -> None:
         def next_iteration() -> Iteration:
@@ -162,7 +182,7 @@ class ResumableRunner(Plan):
                 self._signals.check()
                 self._play(taken_up if taken_up and index == first else next_iteration(), progress)
                 with self._signals.saving():
-                    self.save()
+                    self.save(iterations.state())
                 summaries.write_latest(writer, self.history)
                 progress.end_iteration(self.history.scores[-1])
                 for callback in callbacks:
@@ -190,6 +210,17 @@ class ResumableRunner(Plan):
                         self._signals.check()
                         saved_at = time.monotonic()
         self._store.add(iteration)
+
+    def _check_forecast(self, iterations: IterationFactory) -> None:
+        pool, stops = iterations.training_pool, self._signals.check
+        found = checking.check(self.agent, pool, self, self.check_steps, stops)
+        checking.store(found, self.folder, len(self.history))
+        checking.announce(found)
+
+    @property
+    def _lacks_check(self) -> bool:
+        checked = (self.folder.read_check() or {}).get("iterations")
+        return bool(self.check_steps) and self._store.has_learned and checked != len(self.history)
 
     def _announce_start(self, taken_up: Iteration | None) -> None:
         first, info = len(self.history), self._info

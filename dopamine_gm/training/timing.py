@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from dopamine_gm.agents import AgentInfo
 from dopamine_gm.training.iteration import IterationFactory
 from dopamine_gm.training.phases import PHASES
 
@@ -41,11 +42,12 @@ class Stopwatch:
             yield from (self.steps for _ in self._iteration.play_phase())
 
 
-def phase_rates(iterations: IterationFactory, skipped: int, seconds: float) -> dict[str, float]:
-    """Each phase's steps a second, after `skipped` steps. Evaluation gets a quarter as long."""
-    rates = {}
+def phase_rates(iterations: IterationFactory, info: AgentInfo, seconds: float) -> dict[str, float]:
+    """Each phase's steps a second, once the agent learns. Evaluation gets a quarter as long."""
+    rates, period = {}, info.update_period
+    skipped = info.warm_up + period + 8 * iterations.plan.num_envs
     for phase, length in zip(PHASES, (seconds, seconds / 4), strict=True):
         stopwatch = Stopwatch(iterations, phase)
-        stopwatch.skip(skipped)
-        rates[phase] = stopwatch.rate(length, period=4)
+        stopwatch.skip(skipped if phase == "train" else 4 * iterations.plan.width(phase))
+        rates[phase] = stopwatch.rate(length, period if phase == "train" else 1)
     return rates

@@ -24,15 +24,15 @@ class SupportWatch:
     def __init__(self, agent: Agent) -> None:
         self._agent, self._info = agent, agent.info
         self._is_on = bool(self._info.support or self._info.support_settings)
-        self._rewards: dict[int, list[Reward]] = collections.defaultdict(list)
+        self._rewards: dict[tuple[str, int], list[Reward]] = collections.defaultdict(list)
 
     def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
         if not self._is_on:
             return
         for lane in phase.stepped:
-            self._rewards[lane].append(outcomes.rewards[lane])
+            self._rewards[phase.name, lane].append(outcomes.rewards[lane])
             if outcomes.ends[lane]:
-                rewards = np.array(self._rewards.pop(lane))
+                rewards = np.array(self._rewards.pop((phase.name, lane)))
                 # An agent that finds its own scale has no support until it has.
                 self._info = self._info if self._info.support else self._agent.info
                 if self._is_on and self._info.support:
@@ -49,25 +49,6 @@ class SupportWatch:
                 f"A discounted return of {returns[excess.argmax()]:,.4g} lies outside the agent's "
                 f"support, {low:g} to {high:g}, and is learned as the nearest end of that. "
                 f"{self._info.support_settings} set the support."
-            )
-
-
-class LengthWatch:
-    """For episodes that outlast a lane's whole share of an iteration."""
-
-    def __init__(self) -> None:
-        self._has_warned = False
-
-    def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
-        if self._has_warned or phase.width == 1 or not phase.learned or phase.learns:
-            return
-        share = phase.learned // phase.width
-        if any(phase.lengths[lane] >= share for lane in phase.stepped if lane not in phase.ended):
-            self._has_warned = True
-            console.warn(
-                f"Each environment learns from {share:,} steps an iteration, and an episode is "
-                "longer, so its end is never learned. Raise Runner.training_steps, or lower "
-                "ResumableRunner.num_envs."
             )
 
 

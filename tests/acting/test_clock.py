@@ -43,7 +43,7 @@ def test_the_replay_gives_each_states_step_in_its_episode(seed, lanes, horizon):
         "torso": Torso([], [2]),
         "num_envs": lanes,
     }
-    settings |= {"forecast": Forecast(horizon, clock=True), "batch_size": 64, "for_acting": True}
+    settings |= {"forecast": Forecast(horizon, clock=True), "batch_size": 64}
     settings |= {"replay_capacity": 60, "min_replay_history": 60, "epsilon_fn": lambda *_: 1}
     rng, agent, times = np.random.default_rng(seed), GMDQNAgent(2, **settings), np.zeros(lanes, int)
     for step in range(100):
@@ -52,11 +52,11 @@ def test_the_replay_gives_each_states_step_in_its_episode(seed, lanes, horizon):
         agent.observe(Outcomes([0.0] * lanes, times[:, None] + 1, ends, terminals))
         times = (times + 1) * ~ends
         if step == 85:
-            stored = agent.experience.state() | agent.state_in_phase()
+            stored = agent.buffer.state() | agent.state_in_phase()
             agent = GMDQNAgent(2, **settings)
-            agent.experience.restore(reader_of(stored))
+            agent.buffer.restore(reader_of(stored))
             agent.restore_in_phase(reader_of(stored))
-    for state in agent.experience.replay.sample(rng).states.values():
+    for state in agent.buffer.replay.sample(rng).states.values():
         np.testing.assert_array_equal(state.step, state.frames[:, 0, 0])
 
 

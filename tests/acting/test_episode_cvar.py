@@ -4,12 +4,14 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import dopamine_gm
 from dopamine_gm import cli, risk
 from dopamine_gm.acting.stock import Stock
 from dopamine_gm.distributions import Particles
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.maths import numerics
 from dopamine_gm.runs.history import Episode
 from dopamine_gm.trained import evaluation, export
 from tests import runs
@@ -20,6 +22,7 @@ from tests.risky_tasks import Bets, BetsInPictures, Inventory, best_cvar_of_bets
 from tests.training.test_stopping import WIDE, run_for
 
 AGENTS = {"gm_dqn": "GMDQNAgent", "mmdqn": "MMDQNAgent"}
+REPLAY = "gin_configs/gymnasium/gm_dqn_replay.gin"
 INVENTORY = [*runs.TINY, "game = 'tests.risky_tasks:Inventory'", "gamma = 0.8"]
 
 
@@ -29,14 +32,14 @@ def averse(agent="gm_dqn"):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    return dopamine_gm.train(tmp_path_factory.mktemp("run"), gin_bindings=[*INVENTORY, *averse()])
+    return dopamine_gm.train(tmp_path_factory.mktemp("run"), REPLAY, [*INVENTORY, *averse()])
 
 
 @given(seeds, st.integers(1, 19))
 def test_the_best_bound_is_the_best_actions_cvar(seed, count):
     values = np.random.default_rng(seed).normal(size=(3, 20))
     stocks, returns = tf.constant(-values.ravel()), Particles(np.tile(values, (60, 1, 1)))
-    found = risk.EpisodeCVaR(count / 20).bound(stocks, returns).numpy().max()
+    found = risk.EpisodeCVaR(count / 20).bounds(stocks, returns).numpy().max()
     assert found == pytest.approx(np.sort(values)[:, :count].mean(1).max())
 
 
@@ -66,10 +69,12 @@ def test_drawn_stocks_cover_every_return_of_every_lane(seed, gamma):
 @pytest.mark.parametrize("target", slow_but(["Greedy"], ["Greedy", "Double"]))
 def test_the_target_by_hand(tmp_path, target):
     bindings = [*INVENTORY, *averse("mmdqn"), f"MMDQNAgent.target = @{target}()"]
-    agent = runs.run(tmp_path, "gymnasium/mmdqn", [*bindings, "batch_size = 64"]).agent
+    bindings += ["MMDQNAgent.trace_decay = 0.0", "MMDQNAgent.value_weight = 0.0"]
+    bindings += ["EpisodeCVaR.shortfall_weight = 30.0", "never_ends = True"]
+    agent = runs.run(tmp_path, "gymnasium/mmdqn_replay", [*bindings, "batch_size = 64"]).agent
     learner, rng = agent.learner, np.random.default_rng(0)
     learner.sync_target()
-    batch = plain(steps := agent.experience.replay.sample(rng), 0.8)
+    batch = plain(steps := agent.buffer.replay.sample(rng), 0.8)
     (pair,) = learner.pairs(tf.constant(learner.pack(steps, rng)))
     stocks = pair.states.stock.numpy()
     assert np.ptp(stocks) > 0.9 * np.ptp(agent.predictor().stock.range.numpy())
@@ -119,6 +124,28 @@ def test_every_way_to_play_carries_the_same_stock(trained, clips, tmp_path):
     assert evaluation.evaluate(policy, 12, num_envs=5)["scores"] == singly
 
 
+def test_an_export_converts_to_litert_with_its_first_stock(trained, tmp_path):
+    policy = dopamine_gm.load_policy(trained.path)
+    export.write(policy, tmp_path)
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path))
+    with pytest.warns(UserWarning, match="deprecated"):
+        lite = tf.lite.Interpreter(model_content=converter.convert())
+    policy.act(Inventory().reset(seed=0)[0])
+    state = policy.state[None].astype(np.float32)
+    first = lite.get_signature_runner("first_stock")(observations=state[:, :-1])
+    assert first["stock"][0] == pytest.approx(state[0, -1, 0], rel=1e-4)
+    values = lite.get_signature_runner("serving_default")(observations=state)["action_values"]
+    np.testing.assert_allclose(values[0], policy.action_values(), 1e-3, 1e-2)
+
+
+def test_the_cdf_of_an_export_is_the_normal_one():
+    z = np.linspace(-12, 12, 2001)
+    with numerics.portable():
+        np.testing.assert_allclose(
+            numerics.normal_cdf(tf.constant(z)), stats.norm.cdf(z), atol=1e-7
+        )
+
+
 def test_the_first_stock_follows_alpha_without_training_again(trained):
     def goal(alpha):
         policy = dopamine_gm.load_policy(
@@ -152,17 +179,17 @@ def test_it_resumes_inside_an_episode(tmp_path, width):
         "Runner.num_iterations = 1",
         "epsilon_decay_period = 1",
     ]
-    total = run_for(None, tmp_path / "alone", "gymnasium/gm_dqn", bindings)
+    total = run_for(None, tmp_path / "alone", REPLAY, bindings)
     for rounds in (total - 14, 9, None):
-        run_for(rounds, tmp_path / "run", "gymnasium/gm_dqn", bindings)
+        run_for(rounds, tmp_path / "run", REPLAY, bindings)
     assert runs.outcome(tmp_path / "run") == runs.outcome(tmp_path / "alone")
 
 
 @pytest.mark.parametrize(
     ("name", "bindings", "message"),
     [
-        ("gymnasium/gm_dqn", ["gamma = 0"], "Set gamma above 0"),
-        ("gymnasium/gm_dqn", ["GMDQNAgent.target = @Munchausen()"], "Munchausen adds terms"),
+        (REPLAY, ["gamma = 0"], "Set gamma above 0"),
+        (REPLAY, ["GMDQNAgent.target = @Munchausen()"], "Munchausen adds terms"),
         ("multi_objective/deep_sea_treasure", ["MOGMDQNAgent.risk = @EpisodeCVaR()"], "scalar"),
     ],
 )
@@ -189,6 +216,13 @@ def test_it_comes_near_the_best_tail_on_bets(tmp_path, agent):
     assert exact_cvar_of_bets(run.policy, 0.25) >= 770
 
 
+@pytest.mark.slow
+@pytest.mark.learns
+def test_it_does_so_from_a_replay(tmp_path):
+    run = dopamine_gm.train(tmp_path, REPLAY, [*averse(), *runs.FORCED], Bets)
+    assert exact_cvar_of_bets(run.policy, 0.25) >= 770
+
+
 PICTURES = ["game = 'tests.risky_tasks:BetsInPictures'", "Torso.convolutions = [(8, 2, 1)]"]
 PICTURES += ["stack_size = 2", "GMDQNAgent.forecast = @Forecast()", "Forecast.horizon = 2"]
 
@@ -197,10 +231,10 @@ PICTURES += ["stack_size = 2", "GMDQNAgent.forecast = @Forecast()", "Forecast.ho
 @pytest.mark.learns
 @pytest.mark.parametrize("horizon", [1, 3])
 def test_it_does_so_from_stacked_images_and_forecasts_what_it_will_win(tmp_path, horizon):
-    """A forecast of more than one step would also be that of exploration's bolder bets."""
+    """Uncut, a forecast of more than one step would also be that of exploration's bolder bets."""
     bindings = [*averse(), *PICTURES, f"update_horizon = {horizon}", *runs.FORCED]
-    bindings += ["Forecast.horizon = 1"]
-    policy = dopamine_gm.train(tmp_path, gin_bindings=bindings).policy
+    bindings += ["Forecast.horizon = 4", "Forecast.trace_decay = 0.9"]
+    policy = dopamine_gm.train(tmp_path, REPLAY, bindings).policy
     assert exact_cvar_of_bets(policy, 0.25, BetsInPictures.picture) >= 770
     found = evaluation.evaluate(policy, 1000, calibrate=True, num_envs=64)["calibration"]
     assert abs(found["bias"]) < 60
@@ -208,14 +242,15 @@ def test_it_does_so_from_stacked_images_and_forecasts_what_it_will_win(tmp_path,
 
 def test_images_stacks_longer_returns_and_a_clock_train_resume_and_export(tmp_path):
     bindings = [*runs.TINY, *averse(), *PICTURES, "update_horizon = 3", "Forecast.clock = True"]
-    agent = runs.run(tmp_path / "alone", "gymnasium/gm_dqn", bindings).agent
+    bindings += ["GMDQNAgent.trace_decay = 0.0", "never_ends = True"]
+    agent = runs.run(tmp_path / "alone", REPLAY, bindings).agent
     for rounds in (45, None):
-        run_for(rounds, tmp_path / "run", "gymnasium/gm_dqn", bindings)
+        run_for(rounds, tmp_path / "run", REPLAY, bindings)
     assert runs.outcome(tmp_path / "run") == runs.outcome(tmp_path / "alone")
     assert agent.state()["adam/m/kernel_0"][:, :, -1].any()  # The stock is the last channel.
 
     # Longer returns are learned at the stocks that were really held: c' = (c + r) / γ.
-    steps = agent.experience.replay.sample(np.random.default_rng(0))
+    steps = agent.buffer.replay.sample(np.random.default_rng(0))
     whole = (steps.lengths == 3) & (steps.ends == 0)
     expected = steps.states[0].stock
     for rewards in steps.rewards.T:
@@ -235,9 +270,7 @@ def test_images_stacks_longer_returns_and_a_clock_train_resume_and_export(tmp_pa
 
 
 def test_the_best_weights_keep_the_stocks_that_they_had(tmp_path):
-    runner = runs.run(
-        tmp_path, "gymnasium/gm_dqn", [*INVENTORY, *averse(), "Runner.num_iterations = 1"]
-    )
+    runner = runs.run(tmp_path, REPLAY, [*INVENTORY, *averse(), "Runner.num_iterations = 1"])
     before = runner.agent.state()["online/stock/records"].copy()
     runner.agent.predictor().stock.note([1e6], [True])
     runner.history.add({"train": [Episode(1, -1e9)], "eval": []}, 1, 1, 1, None)
@@ -259,7 +292,7 @@ class LowestComponent:
 def test_the_best_weights_are_best_by_the_agents_own_measure(measure, best, tmp_path):
     bindings = [*INVENTORY, "Runner.num_iterations = 1", f"GMDQNAgent.risk = @{measure}()"]
     bindings += ["Expectile.alpha = 0.05", "min_replay_history = 99"]
-    runner = runs.run(tmp_path, "gymnasium/gm_dqn", bindings)
+    runner = runs.run(tmp_path, REPLAY, bindings)
     bias = runner.agent.learner.online.weights["bias_0"]
     for mark, scores in enumerate([[1e5, 9e5], [3e5, 4e5], [2e5, 3e5]], 1):
         bias.assign(tf.fill(bias.shape, float(mark)))

@@ -1,6 +1,7 @@
 """A task's units of reward and of observation change nothing but the units of what comes out."""
 
 import functools
+import types
 
 import gin
 import numpy as np
@@ -8,25 +9,35 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import integrate, stats
 
 import dopamine_gm
-from dopamine_gm import losses, risk
-from dopamine_gm.acting.state import State
+from dopamine_gm import losses, metrics, risk
+from dopamine_gm.acting.state import Outcomes, State
 from dopamine_gm.acting.statistics import RunningStatistics
-from dopamine_gm.distributions import GaussianMixture
+from dopamine_gm.acting.units import Scaling, Units
+from dopamine_gm.distributions import GaussianMixture, Particles
 from dopamine_gm.errors import ConfigError
+from dopamine_gm.learning import terms
 from dopamine_gm.networks.base import Inputs
-from dopamine_gm.trained import evaluation
+from dopamine_gm.trained import evaluation, export
 from tests import runs
 from tests.marks import slow_but
 from tests.maths import seeds
-from tests.risky_tasks import LAST_DAY, LAST_DAY_CVAR, Inventory
+from tests.risky_tasks import (
+    LAST_DAY,
+    LAST_DAY_CVAR,
+    Corridor,
+    EarlyDisaster,
+    Inventory,
+    LateFeature,
+    Stamp,
+)
 from tests.tasks import Plain
 from tests.training.test_stopping import run_for
 
 INVENTORY = "game = 'tests.risky_tasks:Inventory'"
-GM = "gymnasium/gm_dqn"
+GM = "gin_configs/gymnasium/gm_dqn_replay.gin"
 
 
 def in_units(unit):
@@ -57,7 +68,7 @@ def test_an_image_keeps_its_pattern():
     assert survey.normalization() == pytest.approx((images.mean(), images.std()))
 
 
-AGENTS = ["gm_dqn", "mmdqn", "qr_dqn", "iqn", "c51", "dqn"]
+AGENTS = ["gm_dqn", "gm_dqn_replay", "mmdqn", "qr_dqn", "iqn", "c51", "dqn"]
 
 
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn", "qr_dqn"], AGENTS))
@@ -65,7 +76,8 @@ def test_any_unit_of_reward_gives_the_same_run(tmp_path, agent):
     """Powers of 2 round alike, so the weights must be equal to the bit."""
     units, policies = (2.0**-22, 2.0**12), []
     for unit in units:
-        runs.run(tmp_path / f"{unit}", f"gymnasium/{agent}", [*runs.TINY, *in_units(unit)])
+        bindings = [*runs.TINY, *in_units(unit), *runs.small_rollouts(agent)]
+        runs.run(tmp_path / f"{unit}", f"gymnasium/{agent}", bindings)
         policies.append(dopamine_gm.load_policy(tmp_path / f"{unit}"))
     small, large = (runs.outcome(tmp_path / f"{unit}")["arrays"] for unit in units)
     differing = {name for name in small if small[name] != large[name]}
@@ -84,7 +96,7 @@ def test_any_unit_of_reward_gives_the_same_run(tmp_path, agent):
         )
     np.testing.assert_allclose(*found, rtol=1e-4)
     stored = runs.RunFolder(tmp_path / f"{unit}").read_info()["return_scale"]
-    assert 100 < stored / unit < 600
+    assert 1000 < 8 * stored / unit < 5900  # ten days pay at most 590 each
 
 
 @gin.configurable
@@ -97,6 +109,7 @@ class Ruin:
 
 def test_a_users_measure_sees_the_tasks_units_in_the_target_too(tmp_path):
     bindings = [*runs.TINY, INVENTORY, "GMDQNAgent.risk = @Ruin()", "Units.return_scale = 100"]
+    bindings += ["GMDQNAgent.value_weight = 0.0", "never_ends = True"]
     agent = runs.build(tmp_path, GM, bindings).agent
     states = tf.zeros([1, 4, 1])
     predictor, (term,), expected = (
@@ -109,6 +122,20 @@ def test_a_users_measure_sees_the_tasks_units_in_the_target_too(tmp_path):
         [inside, predictor(State(states.numpy())).values], [expected] * 2, 1e-5
     )
     assert 0.05 < -expected.numpy().mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    ("follow_steps", "length", "factor"), [(999, 50, 2), (100, 10, 1), (100, 50, 0.5), (0, 50, 1)]
+)
+def test_the_weight_of_the_value_error_after_200_steps(follow_steps, length, factor):
+    scaling = Scaling(Units("auto", follow_steps=follow_steps), (1,))
+    for step in range(1, 201):
+        ends = [step % length == 0]
+        scaling.note(np.zeros((1, 1)), np.zeros(1), Outcomes([1.0], [None], ends, ends))
+        scaling.settle()
+    loss = terms.value_error(types.SimpleNamespace(scaling=scaling, measure=None, stock=None), 8.0)
+    pair = terms.Pair(Particles(np.float32([[1, 3]])), Particles(np.float32([[5]])), None)
+    assert loss(pair).numpy() == [8 * factor * 3**2]
 
 
 class PaysLate(Plain):
@@ -128,11 +155,11 @@ def test_a_scale_waits_for_the_first_reward(tmp_path):
     def look(_):
         seen.append(runs.RunFolder(tmp_path).read_info().get("return_scale"))
 
-    dopamine_gm.train(tmp_path, gin_bindings=bindings, task=PaysLate, callbacks=[look])
+    dopamine_gm.train(tmp_path, GM, [*bindings, "Units.follow_steps = 0"], PaysLate, [look])
     assert seen == [None, 5000]
 
 
-@pytest.mark.parametrize("agent", slow_but(["gm_dqn"], ["gm_dqn", "c51"]))
+@pytest.mark.parametrize("agent", slow_but(["gm_dqn_replay"], ["gm_dqn_replay", "c51"]))
 def test_a_stop_on_either_side_of_the_warm_up_changes_nothing(tmp_path, agent):
     name, bindings = f"gymnasium/{agent}", [*runs.TINY, INVENTORY]
     runs.run(tmp_path / "alone", name, bindings)
@@ -170,7 +197,8 @@ def test_refusals(tmp_path):
 def test_only_unscaled_returns_collapse_the_mixture(tmp_path, scale, least, most):
     bindings = [f"Units.return_scale = {scale!r}", "GMDQNAgent.likelihood_weight = 0.0"]
     bindings += ["Runner.num_iterations = 1", "Runner.training_steps = 6000"]
-    run = dopamine_gm.train(tmp_path, gin_bindings=bindings, task=Inventory)
+    bindings += ["GMDQNAgent.wide_range = False", "GMDQNAgent.value_weight = 0.0"]
+    run = dopamine_gm.train(tmp_path, GM, bindings, Inventory)
     assert least <= run.losses.LiveComponents.iloc[-1] <= most
 
 
@@ -185,16 +213,136 @@ def test_the_risk_of_each_order_is_right(tmp_path, unit):
     assert run.losses.LiveComponents.iloc[-1] > 2
 
 
-def test_the_log_loss_against_quadrature_and_its_gradient_by_hand():
-    logits, means, stddevs = tf.Variable([0.5, -0.2, -4.0]), tf.Variable([0.0, 1, -30]), [2, 3.0, 1]
-    q = GaussianMixture(np.float32([0.3, 0.7]), np.float32([-1, 2]), np.float32([0.5, 0]))
+def repeated(*parameters):
+    return GaussianMixture(*(tf.tile(tf.identity(x)[None], [4096, 1]) for x in parameters))
+
+
+def test_the_log_loss_and_its_gradient_against_quadrature():
+    free = tf.Variable([[0.5, -0.2, -4.0], [0.0, 1, -3], [2, 3.0, 1]])
+    q = np.float32([[0.3, 0.7], [-1, 2], [0.5, 1.5]])
+
+    def exact(logits, means, stddevs):
+        def at(y):
+            own = np.exp(logits) / np.exp(logits).sum() @ stats.norm.pdf(y, means, stddevs)
+            return -np.log(own) * (q[0] @ stats.norm.pdf(y, q[1], q[2]))
+
+        return integrate.quad(at, -12, 15)[0]
+
     with tf.GradientTape() as tape:
-        p = GaussianMixture(tf.nn.softmax(logits), means, np.float32(stddevs))
-        loss = losses.weights_log_loss(p, q)
-    y = np.append(stats.norm.ppf((np.arange(30_000) + 0.5) / 30_000, -1, 0.5), [2] * 70_000)
-    joint = p.weights.numpy() * stats.norm.pdf(y[:, None], means.numpy(), stddevs)
-    assert float(loss) == pytest.approx(-np.log(joint.sum(1)).mean(), abs=1e-4)
-    of_logits, of_means = tape.gradient(loss, [logits, means])
-    responsibilities = (joint / joint.sum(1, keepdims=True)).mean(0)
-    np.testing.assert_allclose(of_logits, p.weights - responsibilities, atol=1e-4)
-    assert of_means is None
+        p = repeated(tf.nn.softmax(free[0]), free[1], free[2])
+        loss = tf.reduce_mean(losses.log_loss(p, repeated(*q)))
+    at, nudges = free.numpy().astype(float), 1e-4 * np.eye(9).reshape(9, 3, 3)
+    slopes = np.reshape([(exact(*at + x) - exact(*at - x)) / 2e-4 for x in nudges], (3, 3))
+    slopes[1] *= np.sqrt(at[2])
+    weights = np.exp(at[0]) / np.exp(at[0]).sum()
+    slopes[0] *= 2 / np.sqrt(weights + 1e-3)
+    slopes[0] -= weights * slopes[0].sum()  # through the softmax
+    assert float(loss) == pytest.approx(exact(*at), abs=1e-3)
+    np.testing.assert_allclose(tf.convert_to_tensor(tape.gradient(loss, free)), slopes, atol=1e-3)
+
+
+def test_only_the_log_loss_moves_a_light_component_to_a_rare_outcome():
+    """Without its pull on means and stddevs, that component would only lose its weight."""
+    means, weights, stddevs = tf.Variable([0.0, -3.0]), [1 - 1e-6, 1e-6], [0.3, 1.0]
+    q = repeated([0.97, 0.03], [0.0, -8.0], [0.3, 0.3])
+
+    def pull(loss):
+        with tf.GradientTape() as tape:
+            value = tf.reduce_mean(loss(repeated(weights, means, stddevs), q))
+        return float(tape.gradient(value, means)[1])
+
+    assert pull(losses.log_loss) == pytest.approx(0.03 * 5, 0.01)
+    assert abs(pull(metrics.MMD().surrogate)) < 1e-5
+
+
+@given(seeds)
+def test_the_log_loss_leaves_the_right_mixture_alone(seed):
+    rng = np.random.default_rng(seed)
+    free = tf.Variable(
+        np.float32([rng.uniform(-4, 0, 3), rng.normal(0, 3, 3), 0.5 + rng.random(3)])
+    )
+    with tf.GradientTape() as tape:
+        p = repeated(tf.nn.softmax(free[0]), free[1], free[2])
+        loss = tf.reduce_mean(losses.log_loss(p, p))
+    np.testing.assert_allclose(tf.convert_to_tensor(tape.gradient(loss, free)), 0, atol=2e-3)
+
+
+def paying(rewards, ends=False):
+    return Outcomes(rewards, [None] * len(rewards), [ends] * len(rewards), [ends] * len(rewards))
+
+
+def following(rounds, dtype=np.float32):
+    """Units that have followed rounds of (observations [8, 2], rewards [8]), each an episode."""
+    scaling = Scaling(Units("auto", True, follow_steps=10**6), (2,), (), dtype)
+    for index, (observations, rewards) in enumerate(rounds):
+        scaling.note(observations.astype(dtype), np.zeros(8, int), paying(rewards, ends=True))
+        if index >= 30:
+            scaling.settle()
+    return scaling
+
+
+@given(seeds, st.integers(0, 299))
+def test_one_outlier_moves_no_unit(seed, when):
+    rng = np.random.default_rng(seed)
+    observations, rewards = rng.normal(50, 3, (300, 8, 2)), rng.uniform(1, 2, (300, 8))
+    observations[when, 0], rewards[when, 0] = 1e9, -1e9
+    scaling = following(zip(observations, rewards, strict=True))
+    assert 8 * scaling.scale == pytest.approx(1.75, abs=0.15)
+    np.testing.assert_allclose(scaling.values["spread"], 3, 0.25)
+    assert np.abs(scaling.states(np.full((2, 1), 1e9))).max() < 100
+
+
+def test_units_follow_a_task_that_changes_after_the_warm_up():
+    rng, sizes = np.random.default_rng(0), np.where(np.arange(400) < 100, 0.001, 1000)
+    scaling = following((rng.normal(size=(8, 2)) * [1, x], np.full(8, x)) for x in sizes)
+    assert 8 * scaling.scale == 1000
+    assert 400 < scaling.values["spread"][1, 0] < 2000
+
+
+def test_float64_is_centred_before_it_is_rounded():
+    rng = np.random.default_rng(0)
+    scaling = following(((1.7e9 + rng.integers(2, size=(8, 2)), [1] * 8) for _ in range(60)), float)
+    states = 1.7e9 + np.array([[[0.0], [1.0]]])
+    for given_as in (np.asarray, tf.constant):
+        np.testing.assert_allclose(np.ravel(scaling.states(given_as(states))), [-1, 1], atol=0.15)
+    assert scaling.needs_float64
+
+
+@pytest.mark.learns
+@pytest.mark.parametrize(
+    "task", slow_but(["Stamp"], {x.__name__: (x,) for x in (Stamp, EarlyDisaster, LateFeature)})
+)
+def test_a_quiz_in_awkward_units_is_solved(tmp_path, task):
+    bindings = [f"total_steps = {15_000 if task is Stamp else 100_000}", *runs.FORCED]
+    policy = dopamine_gm.train(tmp_path / "run", gin_bindings=bindings, task=task).policy
+    own, total = task(), 0
+    export.write(policy, tmp_path / "export")
+    model = tf.saved_model.load(str(tmp_path / "export"))
+    own.steps, (observation, _) = 2000, own.reset(seed=0)
+    for step in range(5):
+        action = policy.act(observation)
+        assert model.act_at_step(observation[None], [step])["action"][0] == action
+        observation, reward, *_ = own.step(action)
+        total += reward
+    assert total == 5
+    quartiles = [policy.returns()[action].quantile(level) for level in (0.25, 0.75)]
+    np.testing.assert_allclose(quartiles, 1, atol=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.learns
+def test_a_prize_that_no_warm_up_sees_is_predicted(tmp_path):
+    last = dopamine_gm.train(tmp_path, gin_bindings=runs.FORCED, task=Corridor).policy.returns([11])
+    assert float(last.mean()[0, 1]) == pytest.approx(55, abs=4)
+    assert float(risk.CVaR(0.1)(last)[0, 1]) == pytest.approx(-50, abs=4)
+
+
+def test_centring_subtracts_each_pixels_mean_and_leaves_its_scale():
+    pictures = np.random.default_rng(0).integers(0, 256, (40, 6, 5)).astype(np.uint8)
+    pictures[:, 0] = 0  # A row that has never changed keeps the scale of the others.
+    scaling = Scaling(Units(centre_observations=True), (6, 5))
+    scaling.note(pictures, np.zeros(40, int), paying([0.0] * 40))
+    scaling.settle()
+    later = np.full((1, 6, 5, 2), 200, np.uint8)
+    expected = np.broadcast_to(200 - pictures.mean(0)[..., None], later.shape)
+    np.testing.assert_allclose(scaling.states(tf.constant(later)), expected, rtol=1e-5)

@@ -105,7 +105,7 @@ def test_acting_learns_nothing_and_the_replay_is_the_one_passed_in():
     together = agent.act(frames, [True] * 50)
     assert list(together) == [agent.act(frame[None], [True])[0] for frame in frames]
     np.testing.assert_equal(agent.state(), before)
-    assert type(agent.experience.replay) is Mine
+    assert type(agent.buffer.replay) is Mine
 
 
 @given(seeds, st.integers(1, 4), st.integers(1, 3))

@@ -143,7 +143,7 @@ def test_every_metric_trains_on_atari_with_a_finite_loss(tmp_path, agent, bindin
         tmp_path, f"atari/{agent}", [*runs.TINY, "Runner.num_iterations = 1", *bindings]
     )
     figures = runner.agent.learner.measure(
-        runner.agent.experience.replay.sample(np.random.default_rng(0))
+        runner.agent.buffer.replay.sample(np.random.default_rng(0))
     )
     assert np.isfinite(list(figures.values())).all()
     assert figures["GradientNorm"] > 0

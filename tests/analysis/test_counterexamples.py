@@ -1,4 +1,4 @@
-"""The counterexamples of docs/departures.md. Distances are squared."""
+"""The counterexamples of docs/papers.md. Distances are squared."""
 
 import numpy as np
 import pytest

@@ -4,13 +4,14 @@ import json
 import random
 from unittest import mock
 
+import gin
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import dopamine_gm
 from dopamine_gm import cli, errors
-from dopamine_gm.environments import checks
+from dopamine_gm.environments import MinAtarEnvironment, checks
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.training.timing import Stopwatch
 from tests import runs, tasks
@@ -41,16 +42,25 @@ def test_the_state_after_the_end_need_not_be_one(tmp_path):
     assert runs.run(tmp_path, runs.LINEAR, on("EndsOutsideItsSpace")).history.steps == 120
 
 
-@pytest.mark.parametrize("name", [runs.LINEAR, "minatar/gm_dqn"])
-def test_a_reward_is_checked_once(name, tmp_path):
-    stopwatch = Stopwatch(runs.build(tmp_path, name, runs.TINY).iteration_factory())
+@gin.configurable
+class OwnMinAtar(MinAtarEnvironment):
+    def __init__(self):
+        super().__init__("Breakout")
+
+
+OWN_CLASS = ["Runner.create_environment_fn = @OwnMinAtar"]
+
+
+@pytest.mark.parametrize(("name", "bindings"), [(runs.LINEAR, []), ("minatar/gm_dqn", OWN_CLASS)])
+def test_a_reward_is_checked_once(name, bindings, tmp_path):
+    stopwatch = Stopwatch(runs.build(tmp_path, name, [*runs.TINY, *bindings]).iteration_factory())
     with mock.patch.object(checks, "reward", wraps=checks.reward) as check:
         stopwatch.skip(20)
     assert check.call_count == 20
 
 
 def test_an_environment_class_of_the_users_own_is_checked_too(tmp_path):
-    runner = runs.build(tmp_path, "minatar/gm_dqn", runs.TINY)
+    runner = runs.build(tmp_path, "minatar/gm_dqn", [*runs.TINY, *OWN_CLASS])
     step = runner.environment.step
     runner.environment.step = lambda action: (np.full((10, 10, 4), 0.5), *step(action)[1:])
     with pytest.raises(errors.Error, match=r"0.5, which uint8 cannot hold, at step 1"):

@@ -50,7 +50,7 @@ def test_features_equal_gymnasiums_in_numpy_and_in_an_export(space):
     np.testing.assert_array_equal(list(map(flattener, samples)), expected)
     batch = tf.nest.map_structure(lambda *parts: tf.constant(np.array(parts)), *samples)
     tf.nest.assert_same_structure(batch, export_inputs._nested(flattener, False), check_types=False)
-    np.testing.assert_array_equal(export_inputs.flatten(flattener, batch), expected)
+    np.testing.assert_array_equal(export_inputs.flatten(flattener, batch, np.float32), expected)
 
 
 @given(
@@ -101,9 +101,12 @@ class Switches(gym.Env):
 
 
 @pytest.mark.learns
-@pytest.mark.parametrize("agent", slow_but(["gm_dqn"], ["gm_dqn", "mmdqn", "qr_dqn", "iqn", "c51"]))
+@pytest.mark.parametrize(
+    "agent", slow_but(["gm_dqn_replay"], ["gm_dqn_replay", "mmdqn_replay", "qr_dqn", "iqn", "c51"])
+)
 def test_a_policy_and_its_export_take_and_give_the_tasks_own(tmp_path, capsys, agent):
     bindings = ["Runner.num_iterations = 1", "Runner.training_steps = 1000", "batch_size = 32"]
+    bindings += ["total_steps = 1000"]
     bindings += ["min_replay_history = 200", "Runner.evaluation_steps = 0", *runs.FORCED]
     run = dopamine_gm.train(
         tmp_path / "run", f"gin_configs/gymnasium/{agent}.gin", bindings, Switches

@@ -24,7 +24,7 @@ from dopamine_gm.trained import evaluation, export, video
 from tests import cases, runs
 from tests.cases import Paying, Quiz
 
-GM = "gin_configs/gymnasium/gm_dqn.gin"
+GM = "gin_configs/gymnasium/gm_dqn_replay.gin"
 ONE = [*runs.TINY, "Runner.num_iterations = 1"]
 
 

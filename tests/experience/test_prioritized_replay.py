@@ -92,7 +92,7 @@ def test_a_transition_counts_by_its_weight():
 
     def loss(steps, weights):
         weights = np.full(8, weights, np.float32)
-        batch = agent.experience.replay.gather(np.array(steps))._replace(weights=weights)
+        batch = agent.buffer.replay.gather(np.array(steps))._replace(weights=weights)
         return float(learner.loss(learner.pairs(tf.constant(learner.pack(batch, None))), weights))
 
     weighted = loss(range(8), [6, 2, 0, 0, 0, 0, 0, 0])

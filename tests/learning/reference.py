@@ -34,8 +34,8 @@ CASES = {
     "double_cvar": (GMDQNAgent, ["A.target = @Double()", "A.risk = @CVaR()", *SCALED]),
     "munchausen": (GMDQNAgent, ["A.target = @Munchausen()", "A.update_horizon = 3"]),
     "mixed": (GMDQNAgent, ["A.update_rule = @StochasticApproximation()"]),
-    "forecast": (GMDQNAgent, [*FORECAST, "A.likelihood_weight = 0.1", "A.update_horizon = 2"]),
-    "stock": (GMDQNAgent, ["A.risk = @EpisodeCVaR()", "A.likelihood_weight = 0.1", *SCALED]),
+    "forecast": (GMDQNAgent, [*FORECAST, "A.update_horizon = 2"]),
+    "stock": (GMDQNAgent, ["A.risk = @EpisodeCVaR()", *SCALED]),
     "in_parts": (
         GMDQNAgent,
         [*IMAGES, *FORECAST, "A.jit_compile = False", "A.replay_scheme = 'prioritized'"],

@@ -40,14 +40,14 @@ def filled(kind, **arguments):
     agent, rng = kind(**SMALL | arguments), np.random.default_rng(0)
     for _ in range(100):
         frame = rng.integers(0, 256, agent.observation_shape)
-        agent.experience.replay.add(
+        agent.buffer.replay.add(
             frame, rng.integers(3), rng.normal(size=agent.reward_shape), rng.random() < 0.2
         )
     return agent
 
 
 def stretches(agent, count):
-    return [agent.experience.replay.sample(np.random.default_rng(seed)) for seed in range(count)]
+    return [agent.buffer.replay.sample(np.random.default_rng(seed)) for seed in range(count)]
 
 
 def batches(agent, count):
@@ -56,7 +56,7 @@ def batches(agent, count):
 
 def traced_update(agent):
     return agent.learner.compiled_update.program(
-        agent.learner.pack(agent.spec.blank(), None)
+        agent.learner.pack(agent.learner.spec.blank(), None)
     ).traced
 
 
@@ -167,7 +167,7 @@ def test_an_unfolded_convolution_takes_the_same_steps_in_the_background(size, pa
     one, many = (filled(GMDQNAgent, torso=torso, observation_shape=(6, 7)) for _ in range(2))
     one.learner.online._unfolds = one.learner.target._unfolds = False
     packed, start = batches(one, 3), weights_of(one)
-    with many.learning_in_background():
+    with many.learner.in_background():
         assert not tf.config.experimental.get_synchronous_execution()
         for batch in packed:
             many.learner.update(batch)
@@ -310,8 +310,8 @@ def test_only_a_real_end_is_terminal(ending, slots, discount):
     agent.begin_episode(np.zeros((6, 6)))
     agent.step(0.0, np.zeros((6, 6)))
     agent.end_episode(5.0, **ending)
-    last = plain(agent.experience.replay.gather(np.full(8, 1)), agent.gamma)
-    assert (agent.experience.replay.add_count, last.rewards[0]) == (slots, 5)
+    last = plain(agent.buffer.replay.gather(np.full(8, 1)), agent.gamma)
+    assert (agent.buffer.replay.add_count, last.rewards[0]) == (slots, 5)
     assert last.discounts[0] == pytest.approx(discount)
 
 

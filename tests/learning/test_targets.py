@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 from dopamine_gm import risk
+from dopamine_gm.acting.state import State
 from dopamine_gm.agents.gm_dqn import GMDQNAgent
 from dopamine_gm.distributions import Categorical, GaussianMixture, Particles
 from dopamine_gm.experience.steps import Transitions
@@ -40,11 +41,12 @@ def tables(rng, scale=1.0):
 
 
 def network(kind, *parameters):
-    return lambda states, training=False: kind(*(each[states] for each in parameters))
+    return lambda states, training=False: kind(*(each[states.frames] for each in parameters))
 
 
 def transitions(rng):
-    return Transitions(rng.integers(A, size=B), rng.normal(size=B), 0.9 * (ROWS > 0), NOW, NEXT)
+    states = State(NOW), State(NEXT)
+    return Transitions(rng.integers(A, size=B), rng.normal(size=B), 0.9 * (ROWS > 0), *states)
 
 
 def quantile(alpha):
@@ -135,7 +137,7 @@ def test_munchausen_averages_the_quantiles_of_particles(seed, shaping):
 
 def test_the_forecast_learns_its_own_longer_return_at_the_first_heads_action():
     agent = filled(GMDQNAgent, forecast=Forecast(4), target=targets.Munchausen(), gamma=0.5)
-    learner, replay, steps = agent.learner, agent.experience.replay, np.arange(8) * 9
+    learner, replay, steps = agent.learner, agent.buffer.replay, np.arange(8) * 9
     found = learner.pairs(tf.constant(learner.pack(replay.gather(steps), None)))[1].target
     for row, step in enumerate(steps):
         ends = np.flatnonzero(replay._kinds[step : step + 4])
@@ -157,7 +159,7 @@ def test_a_forecast_changes_nothing_that_the_agent_acts_by(clip):
     before = both.state()
     for steps in np.random.default_rng(0).integers(90, size=(3, 8)):
         for agent in (plain, both):
-            agent.learner.update(agent.learner.pack(agent.experience.replay.gather(steps), None))
+            agent.learner.update(agent.learner.pack(agent.buffer.replay.gather(steps), None))
     for name, weight in plain.learner.online.weights.items():
         np.testing.assert_allclose(both.learner.online.weights[name], weight, atol=1e-6)
     assert (both.state()["online/bias_forecast"] != before["online/bias_forecast"]).any()

@@ -11,10 +11,12 @@ from dopamine_gm.acting.state import State
 from dopamine_gm.agents.gm_dqn import GMDQNAgent
 from dopamine_gm.agents.mmdqn import MMDQNAgent
 from dopamine_gm.doctor import updates
+from dopamine_gm.experience.rollouts import Rollouts
 from dopamine_gm.learning import targets
 from dopamine_gm.networks.forecast import Forecast
 from tests import runs
 from tests.learning.test_learner import batches, filled
+from tests.learning.test_traces import SETTINGS
 from tests.marks import slow_but
 
 PARTS = {
@@ -58,6 +60,14 @@ def test_only_the_transport_solver_waits(kind, arguments):
         )
         == 0
     )
+
+
+def test_all_of_a_rollouts_minibatches_make_one_loop_of_known_length():
+    agent = GMDQNAgent(
+        **SETTINGS | {"experience": Rollouts(48), "batch_size": 8}, gradient_clip=1.0
+    )
+    packed = agent.learner.pack(agent.learner.spec.blank(), np.random.default_rng(0))
+    assert waits(agent.learner._update, packed) == 0
 
 
 def test_a_bundled_agents_weights_are_seldom_fetched(tmp_path, monkeypatch):

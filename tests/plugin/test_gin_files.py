@@ -17,13 +17,15 @@ RUNNABLE = sorted(
     str(path.relative_to(runs.ROOT))
     for path in (runs.ROOT / "gin_configs").rglob("*.gin")
     if path.parent.name not in ("agents", "sweeps", "analysis")
-    and path.stem not in ("protocol", "protocol_tuned", "plugin")
+    and path.stem not in ("protocol", "protocol_tuned", "protocol_fast", "plugin", "rollouts")
 )
 # What `release_1.digest` gives for the config.gin that release 0.1.0 wrote for each file.
 RELEASED = json.loads((runs.FIXTURES / "digests.json").read_text())
 LATER = json.loads((runs.ROOT / "tests/fixtures/6c616c8/digests.json").read_text())
 # New files, and those whose meaning has changed, which needs an upgrade step in CHANGELOG.md.
 CHANGED = {
+    "gin_configs/atari/gm_dqn_fast.gin": "c15fc341",
+    "gin_configs/atari/mmdqn_fast.gin": "74822216",
     "gin_configs/atari_100k/c51.gin": "018028af",
     "gin_configs/atari_100k/dqn.gin": "fef5f412",
     "gin_configs/atari_100k/gm_dqn.gin": "0968d17b",
@@ -31,8 +33,18 @@ CHANGED = {
     "gin_configs/atari_100k/mmdqn.gin": "19a0a27b",
     "gin_configs/atari_100k/qr_dqn.gin": "86799e6b",
     "gin_configs/atari_100k/rainbow.gin": "fb915c9b",
-    "gin_configs/gymnasium/c51.gin": "3f3afc8d",
-    "gin_configs/gymnasium/rainbow.gin": "1664e72c",
+    "gin_configs/gymnasium/c51.gin": "b2eb8bb2",
+    "gin_configs/gymnasium/dqn.gin": "e511a97e",
+    "gin_configs/gymnasium/gm_dqn.gin": "a5c9fa6e",
+    "gin_configs/gymnasium/gm_dqn_replay.gin": "dc3bedd3",
+    "gin_configs/gymnasium/iqn.gin": "ff2e8b27",
+    "gin_configs/gymnasium/mmdqn.gin": "810386a9",
+    "gin_configs/gymnasium/mmdqn_replay.gin": "12426a4e",
+    "gin_configs/gymnasium/qr_dqn.gin": "fd48d9b9",
+    "gin_configs/gymnasium/rainbow.gin": "db7b2ffe",
+    "gin_configs/minatar/gm_dqn_fast.gin": "ee42ff07",
+    "gin_configs/minatar/mmdqn_fast.gin": "26555f83",
+    "gin_configs/minatar/pqn.gin": "0246b79a",
     "gin_configs/multi_objective/deep_sea_treasure.gin": "f18dfa46",
     "gin_configs/multi_objective/resource_gathering.gin": "58f43d28",
     "gin_configs/papers/gaussian_mixtures/deep_sea_treasure.gin": "822c8ece",
@@ -61,9 +73,9 @@ def values_in_use(runner):
     """Read from the parts that were built, not from gin."""
     agent = runner.agent
     if isinstance(agent, DistributionalDQN):
-        replay = agent.experience.replay
+        replay = agent.buffer.replay
         sizes = replay.spec.stack_size, replay.spec.batch_size, replay.capacity
-        gamma, horizon = (term := agent.learner.objective.terms[0]).gamma, term.horizon
+        gamma, horizon = (term := agent.learner.objective.terms[0]).gamma, term.trace.shortest
         adam = list(vars(agent.learner.optimizer.adam).values())
         scheme = agent.replay_scheme
     else:

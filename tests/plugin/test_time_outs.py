@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import dopamine_gm
+from dopamine_gm.acting import units
 from tests import runs
 from tests.marks import slow_but
 
@@ -91,13 +92,14 @@ class Payout(gym.Env):
 def test_a_final_payout_is_learned(agent, tmp_path):
     bindings = ["Runner.num_iterations = 1", "Runner.training_steps = 2500", "gamma = 0.5"]
     bindings += ["min_replay_history = 200", "batch_size = 32", "update_period = 2", *runs.FORCED]
+    bindings += ["never_ends = True", "total_steps = 2500"]
     run = dopamine_gm.train(tmp_path, f"gin_configs/gymnasium/{agent}.gin", bindings, Payout)
     # The last step bootstraps from itself: 1 + 1/2 + 1/4 and so on, less the first for action 0.
     np.testing.assert_allclose(run.policy.returns([1]).mean()[0], [1, 2], atol=0.2)
 
 
 @pytest.mark.parametrize("agent", ["c51", "rainbow"])
-def test_the_support_holds_the_default_games_returns(agent, tmp_path):
+def test_the_support_holds_a_typical_total(agent, tmp_path):
     bundled = runs.build(tmp_path, f"gymnasium/{agent}").agent.agent
-    # CartPole-v1 pays 1 a step, which is then also the scale, for up to 500 steps.
-    assert bundled._support[-1] >= sum(bundled.gamma**step for step in range(500))
+    # The units let a typical total grow to twice its usual size before they follow it.
+    assert bundled._support[-1] > 2 * units.TYPICAL_RETURN

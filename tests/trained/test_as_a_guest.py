@@ -3,6 +3,8 @@
 import concurrent.futures
 import gc
 import os
+import subprocess
+import sys
 import threading
 
 import gin
@@ -13,7 +15,7 @@ from tensorflow.python.util import _pywrap_determinism
 import dopamine_gm
 from tests import runs
 
-GM = "gin_configs/gymnasium/gm_dqn.gin"
+GM = "gin_configs/gymnasium/gm_dqn_replay.gin"
 
 
 def test_calls_from_threads_each_give_the_run_that_they_give_alone(tmp_path):
@@ -32,6 +34,21 @@ def test_calls_from_threads_each_give_the_run_that_they_give_alone(tmp_path):
 
 
 NOISY = "game = 'tests.tasks:GlobalNoise-v0'"
+
+
+def test_training_prints_none_of_the_libraries_notices(tmp_path):
+    """As in a notebook, sys.stderr is not the process's own stream here."""
+    script = f"""
+import io, sys, dopamine_gm
+sys.stderr = io.StringIO()
+dopamine_gm.train("run", {str(runs.LINEAR)!r}, ["Runner.num_iterations = 1"])
+print("and to sys.stderr:", repr(sys.stderr.getvalue()))
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.endswith("and to sys.stderr: ''\n")
 
 
 def test_deterministic_ops_end_with_the_call(tmp_path):

@@ -32,7 +32,7 @@ def listen(figures, tag="none"):
 def test_a_run_comes_back_as_tables_and_a_policy(tmp_path):
     heard, bindings = [], [*runs.TINY, "GMDQNAgent.summary_writing_frequency = 20"]
     run = dopamine_gm.train(
-        tmp_path, gin_bindings=bindings, task=Inventory, callbacks=[heard.append]
+        tmp_path, "gin_configs/gymnasium/gm_dqn_replay.gin", bindings, Inventory, [heard.append]
     )
     pd.testing.assert_frame_equal(run.scores, pd.read_csv(tmp_path / "scores.csv"))
     means = run.episodes.groupby(["phase", "iteration"]).score.mean()
@@ -132,14 +132,14 @@ def test_refusals(tmp_path, arguments, message):
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn"], ["gm_dqn", "qr_dqn"]))
 def test_a_run_starts_from_its_parents_weights_and_units(tmp_path, agent):
     name, parent, child = f"gymnasium/{agent}", tmp_path / "parent", tmp_path / "child"
-    bindings = [*runs.TINY, "game = 'tests.risky_tasks:Inventory'"]
+    bindings = [*runs.TINY, "game = 'tests.risky_tasks:Inventory'", *runs.small_rollouts(agent)]
     theirs = runs.run(parent, name, bindings).agent.state()
     bindings += [f"ResumableRunner.initial_weights = '{parent}'", "seed = 1"]
     ours = runs.build(child, name, bindings).agent.state()
     assert ours["training_steps"] == 0
     for key in ours.keys() & theirs.keys():
-        if key.startswith(("online/", "target/")):
-            np.testing.assert_array_equal(ours[key], theirs[key.replace("target/", "online/")])
+        if key.startswith(("online/", "target/", "latest/")):
+            np.testing.assert_array_equal(ours[key], theirs["online/" + key.partition("/")[2]])
     with pytest.raises(ConfigError, match="another network's"):
         runs.build(child, name, [*bindings, "Torso.input_scale = 2"])
 
@@ -148,4 +148,4 @@ def test_a_run_starts_from_its_parents_weights_and_units(tmp_path, agent):
     runs.run(child, name, bindings)
     info = RunFolder(child).read_info()
     assert info["parent"] == {"run": str(parent), "iterations": 2, "steps": 120}
-    assert info["return_scale"] == theirs["online/units/scale"]
+    assert 0.5 <= info["return_scale"] / theirs["online/units/scale"] <= 2

@@ -45,6 +45,7 @@ def test_evaluate_repeats_and_changes_nothing(agent, trained, capsys):
     folder, _ = trained(f"cartpole/{agent}")
     before = runs.files(folder)
     result, again = evaluate(capsys, folder, folder, "--episodes=10", "--alpha=0.2")
+    assert set(again.pop("difference").values()) == {0}
     assert result == again
     assert result["mean_low"] < result["mean"] == np.mean(result["scores"]) < result["mean_high"]
     assert result["cvar"] == pytest.approx(np.mean(sorted(result["scores"])[:2]))
@@ -233,7 +234,7 @@ def test_an_export_carries_its_risk_measure_and_replaces_only_an_export(
     assert cli.main(["export", str(folder), f"--out={folder}"]) == 1
     for bindings in ([], [f"--gin_bindings=Policy.risk = @{risk}()"]):
         assert cli.main(["export", str(folder), f"--out={tmp_path}", *bindings]) == 0
-    assert json.loads((tmp_path / "policy.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "policy.json").read_text())["format_version"] == 2
     states = np.random.default_rng(0).random(
         (3, *runner.environment.observation_shape, 1), np.float32
     )

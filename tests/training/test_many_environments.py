@@ -15,6 +15,7 @@ import dopamine_gm
 from dopamine_gm import cli
 from dopamine_gm.environments import AtariEnvironment, Environment, workers
 from dopamine_gm.errors import ConfigError, RunError
+from dopamine_gm.runs import checkpoints
 from dopamine_gm.trained import evaluation
 from tests import runs
 from tests.agents.test_learning import TOY
@@ -30,18 +31,21 @@ def wide(count):
 
 @gin.configurable
 class Diary(Environment):
-    """Each observation is a new number. It keeps a list of steps for each phase that it plays."""
+    """Each observation is a new number. Each copy keeps a list of its steps."""
 
     suite = game = "Diary"
     action_names: ClassVar = ["a", "b", "c"]
     observation_shape, observation_dtype = (1,), np.float32
     protocol: ClassVar = {}
     always_repeats = True  # so that no rehearsal enters the diary
-    numbers, phases = itertools.count(1), []
+    numbers, copies = itertools.count(1), []
+
+    def __init__(self):
+        self.steps = []
+        self.copies.append(self.steps)
 
     def seed(self, seed):
-        self.rng, self.steps = np.random.default_rng(seed), []
-        self.phases.append(self.steps)
+        self.rng = np.random.default_rng(seed)
 
     def reset(self):
         self.seen, self.game_over = next(self.numbers), False
@@ -84,15 +88,15 @@ def by_hand(steps, stack, horizon):
     ),
 )
 def test_batches_equal_those_of_separate_episodes_by_hand(tmp_path, count, stack, horizon, scheme):
-    Diary.phases.clear()
+    Diary.copies.clear()
     bindings = [wide(count), f"stack_size = {stack}", f"update_horizon = {horizon}", "gamma = 0.5"]
     bindings += ["Runner.create_environment_fn = @Diary", "Runner.evaluation_steps = 0"]
     bindings += ["Runner.training_steps = 90", "Runner.num_iterations = 4", "replay_capacity = 202"]
     bindings += ["min_replay_history = 202", "update_period = 1000", "batch_size = 4000"]
     replay = runs.run(
         tmp_path, GM, [*bindings, f"GMDQNAgent.replay_scheme = '{scheme}'"]
-    ).agent.experience.replay
-    learned = [steps[: 90 // count] for steps in Diary.phases]
+    ).agent.buffer.replay
+    learned, share = Diary.copies, 90 // count
     expected = dict(itertools.chain(*(by_hand(steps, stack, horizon) for steps in learned)))
     assert len(expected) == 360
 
@@ -103,8 +107,8 @@ def test_batches_equal_those_of_separate_episodes_by_hand(tmp_path, count, stack
     # All that is drawn is recent, and is drawn equally often. So is all of the last iteration.
     drawn, times = np.unique(batch.states[..., -1], return_counts=True)
     assert stats.chisquare(times).pvalue > 0.01
-    assert {step[0] for steps in learned[-count:] for step in steps[:-horizon]} <= set(drawn)
-    assert not {step[0] for steps in learned[:count] for step in steps} & set(drawn)
+    assert {step[0] for steps in learned for step in steps[-share:-horizon]} <= set(drawn)
+    assert not {step[0] for steps in learned for step in steps[:share]} & set(drawn)
 
 
 def test_a_gin_file_means_the_same_learning_at_any_width(tmp_path):
@@ -119,12 +123,72 @@ def test_a_gin_file_means_the_same_learning_at_any_width(tmp_path):
         assert runner.agent.learner.optimizer.steps.numpy() == (320 - 64) / 4
 
 
-def test_episodes_under_way_at_the_budget_are_finished_but_not_learned(tmp_path, capsys):
-    bindings = ["game = 'tests.tasks:Plain-v0'", "Runner.num_iterations = 2", wide(4)]
-    runner = runs.run(tmp_path, GM, [*bindings, "Runner.training_steps = 22"])
-    assert runner.history.logs["iteration_0"]["train_episode_lengths"] == [10] * 4
-    assert (runner.history.steps, runner.agent.experience.replay.add_count) == (48, 48 + 8)
-    assert capsys.readouterr().err.count("learns from 6 steps an iteration") == 1
+@pytest.mark.parametrize("evaluators", [1, 4])
+def test_episodes_run_on_across_iterations_and_evaluations(tmp_path, evaluators):
+    """Each has 10 steps, of which an iteration plays 3."""
+    bindings = [
+        "game = 'tests.tasks:Plain-v0'",
+        "Runner.num_iterations = 7",
+        wide(4),
+        "stack_size = 2",
+    ]
+    bindings += ["Runner.training_steps = 10", "Runner.evaluation_steps = 10", "update_horizon = 1"]
+    runner = runs.run(tmp_path, GM, [*bindings, f"ResumableRunner.num_eval_envs = {evaluators}"])
+    lengths = [log["train_episode_lengths"] for log in runner.history.logs.values()]
+    assert lengths == [[], [], [], [10] * 4, [], [], [10] * 4]
+    assert (runner.history.steps, runner.agent.buffer.replay.add_count) == (84, 84)
+    steps = runner.agent.buffer.replay.gather(np.arange(80))
+    times = np.arange(80) // 4 % 10
+    np.testing.assert_array_equal(steps.states[0].frames[:, 0].T, [np.maximum(times - 1, 0), times])
+    np.testing.assert_array_equal(steps.ends, times == 9)
+
+
+@pytest.mark.parametrize("task", ["GlobalNoise", "ShortOrLong", "Corners"])
+def test_a_run_that_restarts_after_each_iteration_is_the_same(tmp_path, task, capsys):
+    bindings = [f"game = 'tests.tasks:{task}-v0'", wide(3), "Runner.training_steps = 21"]
+    bindings += ["Runner.evaluation_steps = 5", "Runner.num_iterations = 9"]
+    name = runs.LINEAR if task != "Corners" else GM
+    runs.run(tmp_path / "alone", name, bindings)
+    for count in range(1, 10, 4 if name == GM else 1):
+        runs.run(tmp_path / "run", name, [*bindings, f"Runner.num_iterations = {count}"])
+    assert runs.outcome(tmp_path / "run") == runs.outcome(tmp_path / "alone")
+    assert "did not repeat" not in capsys.readouterr().err
+
+
+def test_the_stored_actions_do_not_grow_with_the_run(tmp_path):
+    bindings = ["game = 'tests.tasks:ShortOrLong-v0'", wide(8), "Runner.training_steps = 80"]
+    runner = runs.run(tmp_path, runs.LINEAR, [*bindings, "Runner.num_iterations = 30"])
+    with checkpoints.open_newest(runner.folder.checkpoints, print) as checkpoint:
+        assert 10 < len(checkpoint.read("unfinished/actions")) < 10 + 40
+
+
+def test_episodes_that_cannot_be_brought_back_end_as_time_outs(tmp_path, capsys, monkeypatch):
+    bindings = [
+        "game = 'tests.tasks:Plain-v0'",
+        wide(2),
+        "Runner.training_steps = 6",
+        "update_horizon = 1",
+    ]
+    runs.run(tmp_path, GM, [*bindings, "Runner.num_iterations = 1"])
+    monkeypatch.setattr("dopamine_gm.training.unfinished._checksum", lambda lanes: 0)
+    replay = runs.run(tmp_path, GM, [*bindings, "Runner.num_iterations = 2"]).agent.buffer.replay
+    assert "the episodes that were under way end there" in capsys.readouterr().err
+    batch = plain(replay.sample(np.random.default_rng(0)))
+    pairs = zip(batch.states[:, 0, 0], batch.next_states[:, 0, 0], strict=True)
+    assert set(pairs) == {(0, 1), (1, 2), (2, 3)}
+    assert batch.discounts.all()
+
+
+def test_an_agent_that_cannot_store_its_episodes_drops_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.linear_agent.LinearAgent.state_in_phase", lambda self: None)
+    bindings = ["game = 'tests.tasks:Plain-v0'", wide(2), "Runner.training_steps = 30"]
+    runs.run(tmp_path / "alone", runs.LINEAR, [*bindings, "Runner.num_iterations = 2"])
+    for count in (1, 2):
+        runner = runs.run(
+            tmp_path / "run", runs.LINEAR, [*bindings, f"Runner.num_iterations = {count}"]
+        )
+    assert runner.history.logs["iteration_1"]["train_episode_lengths"] == [10, 10]
+    assert runs.outcome(tmp_path / "run") == runs.outcome(tmp_path / "alone")
 
 
 @pytest.mark.parametrize(

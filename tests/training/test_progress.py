@@ -7,7 +7,7 @@ from dopamine_gm.training import progress as module
 
 @pytest.mark.parametrize(
     ("first_iteration", "first_line", "last_line"),
-    [(0, "filling the replay", "13:00 left"), (1, "07:20 left", "06:20 left")],
+    [(0, "warming up", "13:00 left"), (1, "07:20 left", "06:20 left")],
 )
 def test_the_time_left_is_at_the_pace_of_learning(
     first_iteration, first_line, last_line, monkeypatch, capsys

@@ -26,7 +26,7 @@ def test_a_budget_of_300_steps_runs_300_on_pong(tmp_path, capsys):
         )
     rows = RunFolder(run).read_scores()
     assert [(row["steps"], row["train_return"]) for row in rows] == [("300", ""), ("600", "")]
-    assert runner.agent.experience.replay.add_count == 600 + 2  # and the observation at each cut
+    assert runner.agent.buffer.replay.add_count == 600 + 2  # and the observation at each cut
     assert runner.agent.schedule.steps == 600
     assert "No episode ended" in capsys.readouterr().out
     gin.clear_config()
@@ -41,7 +41,7 @@ def test_a_cut_episode_is_a_time_out_and_has_no_score(tmp_path):
     log = runner.history.logs["iteration_1"]
     assert (log["train_episode_lengths"], log["eval_episode_lengths"]) == ([10] * 2, [10] * 3)
     assert runner.history.steps == 50
-    replay = runner.agent.experience.replay
+    replay = runner.agent.buffer.replay
     batch = plain(replay.gather(np.full(32, 24)), 0.99)
     assert (batch.discounts[0], batch.next_states[0, 0, 0]) == (pytest.approx(0.99), 5)
     assert RunFolder(tmp_path).read_info()["protocol"] == {

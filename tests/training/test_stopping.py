@@ -71,6 +71,7 @@ CASES = {
     "wide": ("cartpole/gm_dqn", [WIDE, "stack_size = 2"]),
     "bundled": ("cartpole/dqn", ["stack_size = 2"]),
     "one": ("minatar/mmdqn", []),
+    "rollouts": ("minatar/gm_dqn_fast", [WIDE, "Rollouts.steps = 12"]),
     "prioritized": ("minatar/gm_dqn", [WIDE, *PRIORITIZED]),
     "vectors": ("multi_objective/resource_gathering", [WIDE]),
     "atari": ("atari/gm_dqn", [WIDE, *STICKY_LIVES]),
@@ -80,7 +81,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("name", "bindings"), slow_but(["wide", "bundled"], CASES))
+@pytest.mark.parametrize(("name", "bindings"), slow_but(["wide", "rollouts", "bundled"], CASES))
 def test_agents_go_on_from_inside_either_phase(tmp_path, name, bindings):
     bindings = [*runs.TINY, "Runner.num_iterations = 1", "epsilon_eval = 0.3", *bindings]
     bindings += ["Runner.training_steps = 90", "ResumableRunner.evaluation_episodes = 3"]
@@ -185,3 +186,25 @@ def test_a_stored_stop_still_resumes(tmp_path, capsys, monkeypatch):
     assert [row["steps"] for row in runner.history.scores] == [60, 120]
     printed = capsys.readouterr()
     assert ("where iteration 2 stopped" in printed.out, printed.err) == (True, "")
+
+
+@pytest.mark.parametrize("phase", ["train", "eval"])
+def test_what_the_first_release_stored_past_its_budget_resumes(tmp_path, capsys, phase):
+    """Several environments then played their episodes out, and the agent itself evaluated."""
+    folder = shutil.copytree(
+        runs.ROOT / "tests/fixtures/6c616c8" / f"past_budget_{phase}", tmp_path / "run"
+    )
+    runner = runs.run(folder, folder / "config.gin")
+    assert [row["steps"] for row in runner.history.scores] == [9, 18]
+    assert runner.agent.schedule.steps == 18
+    printed = capsys.readouterr()
+    assert "where iteration 1 stopped" in printed.out
+    assert "did not repeat" not in printed.err
+
+
+def test_an_evaluation_that_is_no_longer_wanted_still_leaves_the_episodes_alone(tmp_path):
+    bindings = [*runs.TINY, "game = 'tests.tasks:Plain-v0'", WIDE, "Runner.training_steps = 15"]
+    run_for(2, tmp_path, runs.LINEAR, bindings)
+    logs = runs.run(tmp_path, runs.LINEAR, [*bindings, "Runner.evaluation_steps = 0"]).history.logs
+    assert logs["iteration_0"]["eval_episode_lengths"] == [10] * 3
+    assert logs["iteration_1"]["train_episode_lengths"] == [10] * 3

@@ -181,15 +181,8 @@ class _Finder:
         return monitor.runs(logs, self._root, self._returns)
 
 
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
-    try:
-        with _within_limit(path).open(encoding="utf-8-sig") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+def _opened(path: Path) -> contextlib.AbstractContextManager[TextIO]:
+    return csv_table.opened(_within_limit(path))
 
 
 def _within_limit(path: Path) -> Path:

@@ -1,10 +1,9 @@
 """`--columns`: what a table's own columns hold, where they have other names than ours."""
 
-import re
 import shlex
 from collections.abc import Sequence
 
-from dopamine_gm.errors import ConfigError, check_choice
+from dopamine_gm.basics import names
 
 # For each thing that a column can hold, the words that suggest it in a title, likeliest first.
 _HINTS = {
@@ -20,14 +19,7 @@ _HINTS = {
 
 def parse(options: Sequence[str]) -> dict[str, str]:
     """From texts such as 'score=Value,frames=Step' to each of our names' title."""
-    titles = {}
-    for pair in (pair for text in options for pair in re.split(r",(?=\s*\w+\s*=)", text)):
-        name, _, title = (part.strip() for part in pair.partition("="))
-        if not title:
-            raise ConfigError(f'--columns must be like "score=Value,frames=Step", not {pair!r}.')
-        check_choice("A name in --columns", name.lower(), _HINTS)
-        titles[name.lower()] = title
-    return titles
+    return names.column_titles(options, _HINTS, "score=Value,frames=Step")
 
 
 def advice(titles: Sequence[str]) -> str:

@@ -1,0 +1,33 @@
+"""From an agent's arguments to the terms of its loss."""
+
+from dopamine_gm import metrics
+from dopamine_gm.acting.network_predictor import NetworkPredictor
+from dopamine_gm.agents.arguments import Arguments
+from dopamine_gm.learning import terms
+from dopamine_gm.learning.learner import Objective
+from dopamine_gm.learning.traces import Trace
+
+
+def of(agent: Arguments, predictor: NetworkPredictor, has_vector_rewards: bool) -> Objective:
+    # The Cramér distance is for scalar returns.
+    distance = agent.metric if has_vector_rewards else metrics.Cramer()
+    shared = [terms.likelihood(agent.likelihood_weight)] if agent.likelihood_weight else []
+    losses = [terms.distance(agent.metric), *shared]
+    losses += [terms.shortfall(predictor)] if predictor.stock else []
+    given, rules = (predictor, agent.gamma), (agent.target, agent.update_rule)
+
+    found: list[terms.Term] = []
+    # Rollouts keep no frames of later states, so they vary the stock as they play instead.
+    if predictor.stock and not agent.experience:
+        found.append(terms.Restocked(*given, Trace(), losses, *rules))
+    if not found or agent.trace.horizons[-1] > 1:
+        found.append(terms.Bellman(*given, agent.trace, losses, *rules))
+    if agent.value_weight:
+        errors = [terms.value_error(predictor, agent.value_weight)]
+        found.append(terms.Bellman(*given, Trace(), errors, *rules))
+    if agent.forecast:
+        losses = [terms.distance(distance), *shared]
+        # A forecast is also learned without its clock, for callers that know no step.
+        for with_clock in sorted({False, predictor.has_clock}):
+            found.append(terms.Forecasting(*given, agent.forecast_trace, losses, with_clock))
+    return Objective(found, agent.metric, distance)

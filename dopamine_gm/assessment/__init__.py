@@ -1,0 +1,1 @@
+"""A given policy's returns, estimated from episodes that something else played."""

@@ -1,0 +1,1 @@
+"""Episodes that something else played, read from a user's table."""
