@@ -60,7 +60,11 @@ def _pit(
     ranks = np.array(
         [(values < outcomes[:, None]).sum(1), (values <= outcomes[:, None]).sum(1) + 1]
     )
-    return rng.uniform(*(ranks / (count + 1) if drawn else np.clip((ranks - 0.5) / count, 0, 1)))
+    if drawn:
+        return rng.uniform(*(ranks / (count + 1)))
+    levels = rng.uniform(*np.clip((ranks - 0.5) / count, 0, 1))
+    # Nothing is predicted beyond the outermost, or one particle would cover 90% of any outcomes.
+    return np.select([outcomes < values.min(1), outcomes > values.max(1)], [0.0, 1.0], levels)
 
 
 def _pit_on_grid(

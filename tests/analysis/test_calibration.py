@@ -40,6 +40,14 @@ def test_a_few_random_draws_are_calibrated():
     assert (result.coverage_50, result.coverage_90) == pytest.approx((0.5, 0.9), abs=0.02)
 
 
+@pytest.mark.parametrize("count", [1, 2, 9, 32])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_no_interval_holds_an_outcome_beyond_all_the_particles(count, side):
+    far = Particles(np.tile(side * (100.0 + np.arange(count)), (COUNT, 1)))
+    result = calibrate(far, OUTCOMES, alpha=0.01)
+    assert (result.coverage_50, result.coverage_90, result.below_quantile) == (0, 0, side > 0)
+
+
 def test_an_exact_point_prediction_is_calibrated():
     result = calibrate(Particles(np.ones((COUNT, 4))), np.ones(COUNT))
     assert (result.coverage_50, result.crps) == pytest.approx((0.5, 0), abs=0.02)
