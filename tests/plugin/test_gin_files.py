@@ -24,8 +24,8 @@ RELEASED = json.loads((runs.FIXTURES / "digests.json").read_text())
 LATER = json.loads((runs.ROOT / "tests/fixtures/6c616c8/digests.json").read_text())
 # New files, and those whose meaning has changed, which needs an upgrade step in CHANGELOG.md.
 CHANGED = {
-    "gin_configs/atari/gm_dqn_fast.gin": "c15fc341",
-    "gin_configs/atari/mmdqn_fast.gin": "74822216",
+    "gin_configs/atari/gm_dqn_fast.gin": "0c25b8a6",
+    "gin_configs/atari/mmdqn_fast.gin": "0b52749a",
     "gin_configs/atari_100k/c51.gin": "018028af",
     "gin_configs/atari_100k/dqn.gin": "fef5f412",
     "gin_configs/atari_100k/gm_dqn.gin": "0968d17b",
