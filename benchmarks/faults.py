@@ -75,7 +75,8 @@ class Trial:
 
         while aim != "anywhere" and process.poll() is None and not is_reached():
             time.sleep(0.002)
-        time.sleep(rng.uniform(0, within if aim == "anywhere" else 0.15))
+        # With no replay to write, a save is over in a few hundredths of a second.
+        time.sleep(rng.uniform(0, {"anywhere": within, "save": 0.005}.get(aim, 0.15)))
         ended, is_killed = process.poll(), aim in AIMS[:2]
         (process.kill if is_killed else process.terminate)()
         output, _ = process.communicate()
