@@ -90,7 +90,8 @@ def write(path: Path, function: Callable, given: np.ndarray, variables: dict[str
     by_handle = {id(v.handle): (name, v) for name, v in [*unnamed.items(), *variables.items()]}
     arguments = dict(by_handle[id(handle)] for handle in traced.captured_inputs)
     for name, variable in arguments.items():
-        if variable.shape.num_elements() <= STORED_SIZE:
+        # Only named variables were drawn from a seed. The units, for one, were not.
+        if name in unnamed or variable.shape.num_elements() <= STORED_SIZE:
             arrays[f"before/{name}"] = variable.numpy()
     for index, result in enumerate(tf.nest.flatten(compiled(tf.constant(given)))):
         arrays[f"result/{index}"] = result.numpy()
