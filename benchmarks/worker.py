@@ -107,6 +107,9 @@ def _serve(
 
 class Subject:
     def __init__(self, folder: str, recorded: Path, agent: str, bindings: Sequence[str]) -> None:
+        from dopamine_gm.machine import cpu
+
+        cpu.prefer_onednn()  # as the train command does, for Dopamine's agents too
         import gin
         import tensorflow as tf
 
