@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dopamine_gm.acting.units import TYPICAL_RETURN
 from dopamine_gm.analysis import figures, resampling, stitching
 from dopamine_gm.assessment.choosing import Choices
 from dopamine_gm.assessment.fitting import ROUND, Fitter
@@ -22,7 +23,6 @@ from dopamine_gm.logs.features import Features
 # Each half of the episodes is judged by a fit to the other, which cannot have learned it by heart.
 FITS = 2
 _FEWEST_ROUNDS, _PASSES = 120, 2
-_TYPICAL = 8.0  # the size of a typical total, in the network's units
 _HELD_OUT = 0.2
 _WEIGHT, _LEAST_SHARE = 3, 0.05  # A row's weight is the first over its action's logged share.
 # An estimate plays this many steps, or this many for each row. A resample plays a tenth of that.
@@ -107,7 +107,7 @@ class Estimator:
         self._size = max(each.size for each in (*candidates, self._behaviour))
         self._fitter = Fitter(self._size, rounds_for(log, candidates), seed, advance)
         sizes = np.maximum.reduceat(np.abs(log.earned + log.rewards), log.firsts)
-        self._unit = np.quantile(sizes[sizes > 0], 0.75) / _TYPICAL if sizes.any() else 1.0
+        self._unit = np.quantile(sizes[sizes > 0], 0.75) / TYPICAL_RETURN if sizes.any() else 1.0
         self._rng = np.random.default_rng(seed)
         self._ranks = self._rng.permutation(len(sizes))  # for random parts of the episodes
         self._halves = self._ranks[log.episodes] % FITS
