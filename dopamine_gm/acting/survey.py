@@ -23,7 +23,7 @@ class Survey:
         self._gamma = gamma
         self.arrays = {
             "steps": np.zeros((), int),
-            "episodes": np.zeros((), int),
+            "since_asked": np.zeros(2, int),  # the steps, and the episodes that have ended
             "sample": np.zeros((rows, *shape), dtype),  # drawn evenly from all steps so far
             # For each environment: its episode's sum of rewards, and the greatest size of that.
             "reward_sums": np.zeros((2, 0)),
@@ -38,6 +38,7 @@ class Survey:
         """Takes one step of each environment."""
         arrays, before, count = self.arrays, self.steps, len(ends)
         arrays["steps"] += count
+        arrays["since_asked"] += count, sum(ends)
         # Vitter's Algorithm R. Its draws depend on the count alone, so no generator is stored.
         rows = np.arange(before, before + count)
         drawn = (np.random.default_rng(before).random(count) * (rows + 1)).astype(int)
@@ -54,14 +55,14 @@ class Survey:
         np.maximum(sizes, np.abs(sums), out=sizes)
         if any(ends):
             ended = np.asarray(ends)
-            arrays["episodes"] += ended.sum()
             latest = np.append(arrays["reward_sizes"], sizes[ended & (sizes > 0)])
             arrays["reward_sizes"], arrays["reward_sums"][:, ended] = latest[-_EPISODES:], 0
 
-    @property
-    def mean_length(self) -> float:
-        """Of an episode, in steps."""
-        return self.steps / max(int(self.arrays["episodes"]), 1)
+    def mean_length_since_asked(self) -> float:
+        """Of an episode, in steps. It forgets older ones, as lengths change with the policy."""
+        steps, episodes = self.arrays["since_asked"].tolist()
+        self.arrays["since_asked"][:] = 0
+        return steps / max(episodes, 1)
 
     @property
     def means(self) -> np.ndarray:

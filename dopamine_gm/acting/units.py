@@ -65,7 +65,7 @@ class Scaling:
         timeline: is there if the network `sees_step`.
         values: the `scale` of returns, each feature's `offset` and `spread`, and with a timeline
             the `length` that steps are divided by. If they follow the task, an episode's
-            `mean_length` is there too, which is 0 until they stop following it.
+            `mean_length` is there too.
         variables: the same for compiled code, on the device that was current when it was built.
     """
 
@@ -105,6 +105,11 @@ class Scaling:
         return None if self._pending[0] else float(self.values["scale"])
 
     @property
+    def episode_length(self) -> Any:
+        """For compiled code: the mean of recent ones, or 0 unless the units follow the task."""
+        return self.variables.get("mean_length", 0.0)
+
+    @property
     def needs_float64(self) -> bool:
         """Whether float32 would round away much of a feature's spread."""
         offset, spread = self.values["offset"], self.values["spread"]
@@ -127,11 +132,9 @@ class Scaling:
             self._adopt(self._warm_up.return_scale(), self._warm_up)
         elif self._survey and self._is_following and self._survey.steps >= self._next_look:
             self._next_look[...] = _GROWTH * self._survey.steps
+            self.values["mean_length"][...] = self._survey.mean_length_since_asked()
             typical = self._survey.typical_return()
             self._adopt(typical and typical / TYPICAL_RETURN, self._survey)
-        elif self._survey and not self._is_following and not self.values["mean_length"]:
-            self.values["mean_length"][...] = max(self._survey.mean_length, 1)
-            self._publish()
 
     def states(self, states: Any) -> Any:
         """Normalises an array or a tensor of shape [..., *observation, stack], into float32."""

@@ -50,9 +50,11 @@ class Arguments:
         trace_decay: λ. Above 0, the target is a mixture of n-step targets; see `traces`.
         trace_length: the greatest n in that mixture. None chooses it from λ.
         trace_samples: draws only this many values of n for each target. None mixes them all.
+        trace_share: lowers λ until a trace lasts at most this share of an episode, on average.
+            It applies only where the `units` follow the task, as they measure the episodes.
         cut_traces: ends a trace at an action that is not the policy's, such as a random one.
-        value_weight: adds this much of the squared one-step error in each action's mean, or in its
-            value under `EpisodeCVaR`. One step is less noisy than a trace, so it ranks actions.
+        value_weight: adds this much of the squared error in each action's mean, or in its value
+            under `EpisodeCVaR`. It is taken against the target, and also against a single step.
         experience: `Rollouts` learns from fresh play. None learns from a replay.
         forecast: adds a second head, which `returns` then gives.
         representation: a head in place of the agent's own, such as `CategoricalHead`.
@@ -85,6 +87,7 @@ class Arguments:
     trace_decay: float = 0.0
     trace_length: int | None = None
     trace_samples: int | None = None
+    trace_share: float | None = None
     cut_traces: bool = True
     value_weight: float = 0.0
     experience: Rollouts | None = None
@@ -132,6 +135,7 @@ class Arguments:
             self.trace_length,
             self.cut_traces,
             self.trace_samples,
+            self.trace_share if self.units.follow_steps else None,
         )
 
     @property
@@ -149,6 +153,9 @@ class Arguments:
             check_integer(f"{name}.trace_length", self.trace_length, self.update_horizon)
         if self.trace_samples is not None:
             check_integer(f"{name}.trace_samples", self.trace_samples)
+        if self.trace_share is not None:
+            check_number(f"{name}.trace_share", self.trace_share)
+        check_instance(f"{name}.units", self.units, Units, "Units")
         for trace, setting in (
             (self.trace, "trace_length"),
             (self.forecast_trace, "Forecast.horizon"),
@@ -219,7 +226,6 @@ class Arguments:
         risks.check(f"{name}.risk", self.risk)
         if isinstance(self.risk, risks.EpisodeCVaR) and not self.gamma:
             raise ConfigError("EpisodeCVaR divides its stock by gamma. Set gamma above 0.")
-        check_instance(f"{name}.units", self.units, Units, "Units")
         check_instance(f"{name}.target", self.target, Callable, "Greedy")  # type: ignore[arg-type]
         check_instance(f"{name}.torso", self.torso, Torso, "Torso")
         check_instance(f"{name}.optimizer", self.optimizer, Adam, "Adam")

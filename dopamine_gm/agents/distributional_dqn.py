@@ -252,14 +252,15 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
 
     def _create_learner(self) -> Learner:
         predictor, rollouts = self._predictor, self.experience
-        # A policy with a stock goes on improving to the end, and an average would hold it back.
-        if rollouts and rollouts.average_after is not None and not predictor.stock:
+        if rollouts and rollouts.average_after is not None:
             predictor.averages()
         network = predictor.learned
         loss = objective.of(self, predictor, bool(self.reward_shape))
         extras = {"step": predictor.uses_step, "stock": predictor.stock}
         extras["legal"] = self.has_mask and not self._keeps_only_best
         actions, size = network.last.output_shape
+        # With a stock, that emphasis would bias the predicted mean of the policy's own play.
+        balances = bool(rollouts and rollouts.balances_exploration and not predictor.stock)
         spec = Spec(
             rollouts.steps if rollouts else self.batch_size,
             *(self.stack_size, tuple(self.observation_shape), self.observation_dtype),
@@ -268,7 +269,7 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
             cut_times=loss.times(cuts=[True]) if rollouts else (),
             extras=tuple(name for name, is_used in extras.items() if is_used),
             num_actions=self.num_actions,
-            weighted=self.replay_scheme == "prioritized",
+            weighted=balances or self.replay_scheme == "prioritized",
             num_envs=self.num_envs,
             output_shape=(1 if self._keeps_only_best else actions, size) if rollouts else (),
         )

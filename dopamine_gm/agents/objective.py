@@ -12,8 +12,10 @@ def of(agent: Arguments, predictor: NetworkPredictor, has_vector_rewards: bool) 
     # The Cramér distance is for scalar returns.
     distance = agent.metric if has_vector_rewards else metrics.Cramer()
     shared = [terms.likelihood(agent.likelihood_weight)] if agent.likelihood_weight else []
-    losses = [terms.distance(agent.metric), *shared]
+    # Only the shape of a rare action's return is emphasised. Its value would then be too noisy.
+    losses = [*map(terms.emphasised, [terms.distance(agent.metric), *shared])]
     losses += [terms.shortfall(predictor)] if predictor.stock else []
+    losses += [terms.value_error(predictor, agent.value_weight)] if agent.value_weight else []
     given, rules = (predictor, agent.gamma), (agent.target, agent.update_rule)
 
     found: list[terms.Term] = []
@@ -22,11 +24,12 @@ def of(agent: Arguments, predictor: NetworkPredictor, has_vector_rewards: bool) 
         found.append(terms.Restocked(*given, Trace(), losses, *rules))
     if not found or agent.trace.horizons[-1] > 1:
         found.append(terms.Bellman(*given, agent.trace, losses, *rules))
-    if agent.value_weight:
-        errors = [terms.value_error(predictor, agent.value_weight)]
+    if agent.value_weight and agent.trace.horizons[-1] > 1:
+        # A single step is less noisy than a trace, and so ranks the actions better.
+        errors = [terms.value_error(predictor, agent.value_weight, is_one_step=True)]
         found.append(terms.Bellman(*given, Trace(), errors, *rules))
     if agent.forecast:
-        losses = [terms.distance(distance), *shared]
+        losses = [*map(terms.emphasised, [terms.distance(distance), *shared])]
         # A forecast is also learned without its clock, for callers that know no step.
         for with_clock in sorted({False, predictor.has_clock}):
             found.append(terms.Forecasting(*given, agent.forecast_trace, losses, with_clock))

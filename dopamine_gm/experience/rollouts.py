@@ -8,11 +8,12 @@ import numpy as np
 
 from dopamine_gm.acting.state import Outcomes, State
 from dopamine_gm.basics.arrays import Arrays, Reader
-from dopamine_gm.errors import check_integer
+from dopamine_gm.errors import check_flag, check_integer
 from dopamine_gm.experience.steps import Spec, Steps
 
 MAX_STEPS = 2**20
 MAX_EPOCHS = 1000
+_HEAVIEST = 16.0  # the most that one step may count, beside one of the policy's own
 # What followed an action: another step, a real end, a time-out, or something that is not known.
 _STEP, _TERMINAL, _TIMED_OUT, _UNKNOWN = range(4)
 
@@ -28,20 +29,24 @@ class Rollouts:
         uncut_steps: a risk-neutral agent cuts no trace in this many first steps, while most of its
             actions are random.
         average_after: the agent acts by an average of its weights. That is a short one until this
-            step of training, and then reaches back to it. With None, or under `EpisodeCVaR`, it
-            acts by the latest weights.
+            step of training, and then reaches back to it. With None it acts by the latest weights.
+        balances_exploration: the steps at which the action was not the policy's count as much
+            together as all the others, so that rare actions are learned well too. It does not apply
+            under `EpisodeCVaR`.
     """
 
     steps: int = 1024
     epochs: int = 2
-    # These follow the run's length, and so are left out of the method's name.
+    # These are left out of the method's name.
     uncut_steps: int = dataclasses.field(default=0, repr=False)
     average_after: int | None = dataclasses.field(default=None, repr=False)
+    balances_exploration: bool = dataclasses.field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         check_integer("Rollouts.steps", self.steps, 1, MAX_STEPS)
         check_integer("Rollouts.epochs", self.epochs, 1, MAX_EPOCHS)
         check_integer("Rollouts.uncut_steps", self.uncut_steps, 0)
+        check_flag("Rollouts.balances_exploration", self.balances_exploration)
         if self.average_after is not None:
             check_integer("Rollouts.average_after", self.average_after, 0)
 
@@ -97,6 +102,8 @@ class RolloutBuffer:
         )
         rows, lanes = np.divmod(places, self._spec.num_envs)
         steps = self._stretches(rows, lanes, self._spec.times)
+        if self._spec.weighted:
+            steps = steps._replace(weights=_balanced(self._rounds["explored"][rows, lanes]))
         if times := self._spec.cut_times:
             cuts = step >= self._uncut_steps
             steps = steps._replace(cut=self._stretches(rows, lanes, times, cuts))
@@ -107,7 +114,7 @@ class RolloutBuffer:
             yield steps
 
     def feedback(self, distances: np.ndarray) -> None:
-        """All steps count alike."""
+        """No step is kept for long enough to use it."""
 
     def state(self) -> Arrays:
         arrays = self._rounds | self._extras | {"count": self._count}
@@ -141,3 +148,10 @@ class RolloutBuffer:
         states = {time: state_at(time) for time in times}
         ends = (last == _TERMINAL).astype(np.int32)
         return Steps(states, self._rounds["actions"][window], rewards, lengths, ends)
+
+
+def _balanced(explored: np.ndarray) -> np.ndarray:
+    """Weights [B] with a mean of 1. They depend on no outcome, and so bias no prediction."""
+    odds = np.sum(~explored) / max(np.sum(explored), 1)
+    weights = np.where(explored, np.clip(odds, 1, _HEAVIEST), 1).astype(np.float32)
+    return weights / weights.mean()

@@ -68,7 +68,7 @@ class Spec:
     reward_shape: tuple[int, ...] = ()
     times: tuple[int, ...] = (0, 1)  # at which it wants states. The last is a stretch's length.
     extras: tuple[str, ...] = ()  # the names of those that its states need; see `State`
-    weighted: bool = False  # whether stretches have weights, and their distances are wanted back
+    weighted: bool = False  # whether stretches have weights
     num_envs: int = 1  # how many environments give the steps
     # That of a state's `outputs`, if those take the place of the frames after the first.
     output_shape: tuple[int, ...] = ()
@@ -104,11 +104,11 @@ class Spec:
                 np.zeros((size, length, *self.reward_shape), np.float32),
                 np.full(size, length, np.int32),
                 np.zeros(size, np.int32),
-                np.ones(size, np.float32) if self.weighted else None,
             )
 
         return stretches(self.times)._replace(
-            cut=stretches(self.cut_times) if self.cut_times else None
+            weights=np.ones(size, np.float32) if self.weighted else None,
+            cut=stretches(self.cut_times) if self.cut_times else None,
         )
 
 

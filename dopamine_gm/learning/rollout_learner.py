@@ -53,7 +53,7 @@ class RolloutLearner(Learner):
 
     def pairs(self, packed: Any) -> list[Pair]:
         """Of the first minibatch."""
-        lessons, minibatches = self._prepare(packed)
+        lessons, minibatches, _ = self._prepare(packed)
         return self._pairs(_pick(lessons, minibatches[0]), self._run)
 
     @property
@@ -62,16 +62,18 @@ class RolloutLearner(Learner):
         return self.jit_compile and "GPU" in self.predictor.device
 
     def _update(self, packed: tf.Tensor) -> tf.Tensor:
-        lessons, minibatches = compiled.part(self._prepare, self.objective.metric.compilable)(
-            packed
-        )
+        prepare = compiled.part(self._prepare, self.objective.metric.compilable)
+        lessons, minibatches, weights = prepare(packed)
         the_pass = Pass(self.online, 0, training=True)
 
         def descend(index: tf.Tensor, norm: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            picked = _pick(lessons, tf.gather(minibatches, index))  # A slice would compile each.
+            rows = tf.gather(minibatches, index)  # A slice would compile each.
+            picked = _pick(lessons, rows)
+            emphasis = None if weights is None else tf.gather(weights, rows)
 
             def pairs_of(outputs: dict[Pass, tf.Tensor]) -> list[Pair]:
-                return self._pairs(picked, lambda *_: outputs[the_pass])
+                pairs = self._pairs(picked, lambda *_: outputs[the_pass])
+                return [pair._replace(emphasis=emphasis) for pair in pairs]
 
             return index + 1, self._descend([the_pass], [picked[0].states], pairs_of)[0]
 
@@ -86,10 +88,11 @@ class RolloutLearner(Learner):
             averaging.fold_in(self.predictor.network, self.online, count)
         return norm
 
-    def _prepare(self, packed: tf.Tensor) -> tuple[list[Lesson], tf.Tensor]:
+    def _prepare(self, packed: tf.Tensor) -> tuple[list[Lesson], tf.Tensor, tf.Tensor | None]:
+        """Each term's lesson, the rows of each minibatch, and any emphasis on the rows."""
         like = np.zeros((self.descents, self.minibatch_size), np.int32)
         steps, minibatches = packing.unpack(packed, self.spec.blank(), like)
-        return self._lessons(steps), minibatches
+        return self._lessons(steps), minibatches, steps.weights
 
     def _lessons(self, steps: Steps) -> list[Lesson]:
         known = [*steps.states.values(), *steps.on_policy().states.values()]

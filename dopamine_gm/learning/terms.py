@@ -56,6 +56,7 @@ class Pair(NamedTuple):
     prediction: Any
     target: Any
     states: State
+    emphasis: Any = None  # [B]: the weights of the losses that are `emphasised`, if there are any
 
 
 # From a pair to losses [B], with the gradient of a distance, though not always its value.
@@ -91,7 +92,8 @@ class Term(abc.ABC):
         down, first = self.predictor.scaling.down, batch.transitions[0]
         scaled = [each._replace(rewards=down(each.rewards)) for each in batch.transitions]
         targets = [self._target(networks, each) for each in scaled]
-        return Lesson(first.states, first.actions, self.trace.mix(targets, follows))
+        target = self.trace.mix(targets, follows, self.predictor.scaling.episode_length)
+        return Lesson(first.states, first.actions, target)
 
     def pair(self, networks: Networks, lesson: Lesson) -> Pair:
         outputs = networks.outputs(networks.online, lesson.states, True)
@@ -195,6 +197,10 @@ def likelihood(weight: float) -> Loss:
     return lambda pair: weight * log_loss(pair.prediction, pair.target)
 
 
+def emphasised(loss: Loss) -> Loss:
+    return lambda pair: loss(pair) if pair.emphasis is None else pair.emphasis * loss(pair)
+
+
 def shortfall(predictor: NetworkPredictor) -> Loss:
     """The error in the one figure by which `EpisodeCVaR` chooses."""
     measure: Any = predictor.measure
@@ -202,11 +208,10 @@ def shortfall(predictor: NetworkPredictor) -> Loss:
     return lambda pair: measure.loss(down(pair.states.stock), pair.prediction, pair.target)
 
 
-def value_error(predictor: NetworkPredictor, weight: float) -> Loss:
+def value_error(predictor: NetworkPredictor, weight: float, is_one_step: bool = False) -> Loss:
     """The squared error in the mean or, with a stock, in the value that `EpisodeCVaR` ranks by.
 
-    While the units follow the task, the agent is still finding its policy, and this counts double.
-    Afterwards it counts for less in a long episode, where one-step errors add up to a bias.
+    The errors of single steps add up to a bias over a long episode, so there they count for less.
     """
     scaling, measure = predictor.scaling, cast(Any, predictor.measure)
 
@@ -220,8 +225,7 @@ def value_error(predictor: NetworkPredictor, weight: float) -> Loss:
     def loss(pair: Pair) -> tf.Tensor:
         error = value(pair.prediction, pair.states) - value(pair.target, pair.states)
         squares = tf.reduce_sum(error**2, list(range(1, error.shape.rank)))  # over any objectives
-        length = scaling.variables.get("mean_length", _SHORT_EPISODE)
-        factor = tf.where(length > 0, _SHORT_EPISODE / tf.maximum(length, _SHORT_EPISODE), 2.0)
-        return weight * factor * squares
+        length = scaling.episode_length if is_one_step else 0.0
+        return weight * squares * _SHORT_EPISODE / tf.maximum(length, _SHORT_EPISODE)
 
     return loss

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +19,7 @@ MAX_LENGTH = 64
 # Unless its length is given, a trace is followed until this share of its weight is left.
 _NEGLIGIBLE = 0.05
 _LONGEST_BY_DEFAULT = 16
+_FEWEST_STEPS = 2.0  # However short the episodes are, a trace may last this long on average.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Trace:
     Otherwise the target of n steps has the weight (1 - λ) λ^(n - shortest), and that of `longest`
     steps takes all that is left. With `samples`, only so many values of n are drawn by those
     weights, which costs less and gives the same target on average.
+
+    A trace lasts 1 / (1 - λ) steps on average. With a `share`, λ is lowered from `decay` until that
+    is at most this share of an episode.
     """
 
     shortest: int = 1
@@ -34,6 +39,7 @@ class Trace:
     longest: int | None = None
     cuts: bool = True
     samples: int | None = None
+    share: float | None = None
 
     @property
     def horizons(self) -> range:
@@ -45,7 +51,10 @@ class Trace:
         return range(1 if self.cuts else self.shortest, longest + 1)
 
     def mix(
-        self, targets: Sequence[Distribution], follows: Callable[[int], tf.Tensor]
+        self,
+        targets: Sequence[Distribution],
+        follows: Callable[[int], tf.Tensor],
+        episode_length: Any = None,
     ) -> Distribution:
         """From a target of batch [B] for each of the `horizons`, to their mixture.
 
@@ -55,9 +64,14 @@ class Trace:
         """
         if len(targets) == 1:
             return targets[0]
+        decay = self.decay
+        if self.share:
+            decay = tf.minimum(
+                decay, 1 - 1 / tf.maximum(self.share * episode_length, _FEWEST_STEPS)
+            )
         shares, left = [], tf.ones(targets[0].batch_shape)
         for index, horizon in enumerate(self.horizons[:-1]):
-            goes_on = left * (self.decay if horizon >= self.shortest else 1.0)
+            goes_on = left * (decay if horizon >= self.shortest else 1.0)
             if self.cuts:
                 goes_on *= tf.cast(follows(index), tf.float32)
             shares.append(left - goes_on)

@@ -125,17 +125,21 @@ def test_a_users_measure_sees_the_tasks_units_in_the_target_too(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("follow_steps", "length", "factor"), [(999, 50, 2), (100, 10, 1), (100, 50, 0.5), (0, 50, 1)]
+    ("follow_steps", "length", "is_one_step", "factor"),
+    [(9999, 10, True, 1), (9999, 50, True, 0.5), (9999, 50, False, 1), (0, 50, True, 1)],
 )
-def test_the_weight_of_the_value_error_after_200_steps(follow_steps, length, factor):
+def test_the_weight_of_the_value_error_follows_recent_episodes(
+    follow_steps, length, is_one_step, factor
+):
     scaling = Scaling(Units("auto", follow_steps=follow_steps), (1,))
-    for step in range(1, 201):
-        ends = [step % length == 0]
-        scaling.note(np.zeros((1, 1)), np.zeros(1), Outcomes([1.0], [None], ends, ends))
+    for episode_length in (2, length):
+        for step in range(1, 201):
+            ends = [step % episode_length == 0]
+            scaling.note(np.zeros((1, 1)), np.zeros(1), Outcomes([1.0], [None], ends, ends))
         scaling.settle()
-    loss = terms.value_error(types.SimpleNamespace(scaling=scaling, measure=None, stock=None), 8.0)
+    predictor = types.SimpleNamespace(scaling=scaling, measure=None, stock=None)
     pair = terms.Pair(Particles(np.float32([[1, 3]])), Particles(np.float32([[5]])), None)
-    assert loss(pair).numpy() == [8 * factor * 3**2]
+    assert terms.value_error(predictor, 8.0, is_one_step)(pair).numpy() == [8 * factor * 3**2]
 
 
 class PaysLate(Plain):

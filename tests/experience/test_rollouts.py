@@ -10,9 +10,11 @@ import tensorflow as tf
 import dopamine_gm
 from dopamine_gm import cli
 from dopamine_gm.acting.actor import Actor
+from dopamine_gm.acting.state import Outcomes, State
 from dopamine_gm.agents.gm_dqn import GMDQNAgent
 from dopamine_gm.errors import ConfigError, RunError
-from dopamine_gm.experience.rollouts import Rollouts
+from dopamine_gm.experience.rollouts import RolloutBuffer, Rollouts
+from dopamine_gm.experience.steps import Spec
 from dopamine_gm.learning.optimizer import FallingRate
 from tests import runs
 from tests.agents.test_learning import on_toy, returns_at
@@ -32,7 +34,7 @@ def test_one_call_takes_adams_steps_through_every_minibatch_with_fixed_targets(j
     play(agent, ROUNDS + 1)
     learner, rng = agent.learner, np.random.default_rng(0)
     packed = learner.pack(next(agent.buffer.due(0, rng)), rng)
-    (lesson,), minibatches = learner._prepare(tf.constant(packed))
+    (lesson,), minibatches, _ = learner._prepare(tf.constant(packed))
     for epoch in np.reshape(minibatches, (2, -1)):
         assert sorted(epoch) == list(range(LANES * ROUNDS))
 
@@ -59,6 +61,33 @@ def test_one_call_takes_adams_steps_through_every_minibatch_with_fixed_targets(j
     for name, each in learner.online.weights.items():
         change = np.linalg.norm(weights[name] - first[name])
         assert np.linalg.norm(each - weights[name]) < 1e-3 * change
+
+
+@pytest.mark.parametrize(("explored", "weight"), [(0, 1), (1, 16), (8, 5), (40, 1), (48, 1)])
+def test_exploring_steps_count_as_much_as_the_others_together(explored, weight):
+    spec = Spec(48, 1, (1,), np.float32, weighted=True, num_envs=48, output_shape=(1, 1))
+    buffer, actions = RolloutBuffer(spec), (np.arange(48) < explored).astype(int)
+    state = State(np.zeros((48, 1, 1)), outputs=np.zeros((48, 1, 1)), best=np.zeros(48))
+    for _ in range(2):
+        buffer.add(state, actions, Outcomes([0.0] * 48, [None] * 48, *[[False] * 48] * 2), state)
+    (steps,) = buffer.due(0, np.random.default_rng(0))
+    expected = np.where(steps.actions[:, 0], weight, 1)
+    np.testing.assert_allclose(steps.weights, expected / expected.mean(), 1e-6)
+
+
+def test_an_update_leaves_out_the_shape_of_steps_that_have_no_emphasis():
+    def change(value_weight, emphasis):
+        rollouts = Rollouts(LANES * ROUNDS, 1, balances_exploration=True)
+        agent = GMDQNAgent(**SETTINGS | {"experience": rollouts}, value_weight=value_weight)
+        play(agent, ROUNDS + 1)
+        rng, before = np.random.default_rng(0), agent.state()["online/kernel_0"]
+        steps = next(agent.buffer.due(0, rng))
+        agent.learner.update(
+            agent.learner.pack(steps._replace(weights=emphasis * steps.weights), rng)
+        )
+        return np.abs(agent.state()["online/kernel_0"] - before).max()
+
+    assert change(value_weight=0.0, emphasis=0) == 0 < change(value_weight=1.0, emphasis=0)
 
 
 def test_the_agent_is_the_average_of_its_later_weights():

@@ -200,6 +200,14 @@ def test_the_weights_are_geometric_until_the_first_cut(decay, shortest, seed):
         assert not row[last:].any()
 
 
+@pytest.mark.parametrize(("episode_length", "steps"), [(1, 2), (12, 3), (20, 5), (1000, 8)])
+def test_a_trace_lasts_its_share_of_an_episode(episode_length, steps):
+    trace = Trace(decay=7 / 8, longest=64, share=0.25)
+    points = [Particles(np.float32([[n]])) for n in trace.horizons]
+    mixed = trace.mix(points, lambda _: tf.constant(True), float(episode_length))
+    assert mixed.mean().numpy() == pytest.approx([steps], rel=1e-3)
+
+
 def test_rollouts_also_cut_a_forecast_of_a_fixed_number_of_steps():
     agent = GMDQNAgent(**SETTINGS | ROLLOUTS, cut_traces=False, forecast=Forecast(LONGEST))
     found, played = found_and_played(agent)
