@@ -107,16 +107,25 @@ class Actor:
         if self._stock:
             self._stocks = self._stock.after(self._stocks, np.asarray(rewards))
 
-    def choose(self, greedy: Callable[[np.ndarray], np.ndarray], epsilon: float) -> np.ndarray:
-        """Actions [N]: random with chance `epsilon`, or else what `greedy` gives for `states`."""
+    def choose(
+        self, greedy: Callable[[np.ndarray], np.ndarray], epsilon: float, spread: bool = False
+    ) -> np.ndarray:
+        """Actions [N]: random with chance `epsilon`, or else what `greedy` gives for `states`.
+
+        With `spread`, the lanes' own chances lie evenly around that, as widely as they can.
+        """
         # In plain Python, which for a few environments is several times as fast as NumPy.
         count = len(self.states)
         rngs = [self._own_rngs.get(lane, self.rng) for lane in range(count)]
         repeated = self._repeated(rngs) if self._persistence and epsilon else {}
+        gap = 2 * min(epsilon, 1 - epsilon) / (count - 1) if spread and count > 1 else 0
+        shares = [epsilon + gap * (lane - (count - 1) / 2) for lane in range(count)]
         # Fewer random actions start, so that with their repeats they are still that share of all.
-        chance = epsilon * (1 - self._persistence) / (1 - epsilon * self._persistence)
+        chances = [x * (1 - self._persistence) / (1 - x * self._persistence) for x in shares]
         exploring = [
-            lane for lane, rng in enumerate(rngs) if lane in repeated or rng.random() < chance
+            lane
+            for lane, rng in enumerate(rngs)
+            if lane in repeated or rng.random() < chances[lane]
         ]
         actions = np.empty(count, int) if len(exploring) == count else np.array(greedy(self.states))
         self._held.fill(-1)

@@ -62,6 +62,7 @@ class Arguments:
         replay_scheme: 'uniform' or 'prioritized'.
         create_replay: called with the arguments of `Replay`, it gives an object like one.
         epsilon_persistence: the chance that a random action is repeated at the next step.
+        epsilon_spread: some environments explore more than epsilon in training, and others less.
         gradient_clip: the largest global norm of the gradient, or None.
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
         tf_device: such as '/gpu:0'. None takes a GPU if there is one.
@@ -108,6 +109,7 @@ class Arguments:
     epsilon_eval: float = 0.001
     epsilon_decay_period: int = 250_000
     epsilon_persistence: float = 0.0
+    epsilon_spread: bool = False
     optimizer: Adam = dataclasses.field(default_factory=Adam)
     gradient_clip: float | None = None
     precision: str = "float32"
@@ -208,6 +210,7 @@ class Arguments:
         check_integer(f"{name}.num_envs", self.num_envs)
         check_schedule(name, self, self.observation_shape)
         check_number(f"{name}.epsilon_persistence", self.epsilon_persistence, 0, 1, "[)")
+        check_flag(f"{name}.epsilon_spread", self.epsilon_spread)
         self._check_traces(name)
         if self.experience is None:
             check_replay(self, max(self.trace.horizons[-1], self.forecast_trace.horizons[-1]))

@@ -176,13 +176,14 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
     def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
         actor, predictor, epsilon = self._actor, self._predictor, self._epsilon()
         actor.see(observations, starts, self.legal)
+        choose = functools.partial(actor.choose, spread=self.epsilon_spread and not self.eval_mode)
         if self.experience and not self.eval_mode:
             actor.vary_first_stocks(starts, epsilon)
             best, outputs = self._best_and_outputs(actor.now)
             self._chosen_by = {"best": best, "outputs": outputs}
-            self._actions = actor.choose(lambda _: best, epsilon)
+            self._actions = choose(lambda _: best, epsilon)
         else:
-            self._actions = actor.choose(lambda _: predictor.best_actions(actor.now), epsilon)
+            self._actions = choose(lambda _: predictor.best_actions(actor.now), epsilon)
         return self._actions
 
     def observe(self, outcomes: Outcomes) -> None:

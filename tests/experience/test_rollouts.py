@@ -107,6 +107,17 @@ def test_the_agent_is_the_average_of_its_later_weights():
     assert np.abs(latest[-1] - expected).max() > 1e-2
 
 
+@pytest.mark.parametrize(
+    ("epsilon", "expected"), [(0.2, [0, 0.2, 0.4]), (0.9, [0.8, 0.9, 1]), (0.3, [0.3])]
+)
+def test_spread_lanes_explore_evenly_around_epsilon(epsilon, expected):
+    count = len(expected)
+    actor = Actor((1,), np.float32, 1, 1000, persistence=0.5)
+    actor.see(np.zeros((count, 1)), [True] * count)
+    actions = [actor.choose(lambda _: np.full(count, -1), epsilon, True) for _ in range(20_000)]
+    np.testing.assert_allclose(np.mean(np.array(actions) >= 0, 0), expected, atol=0.02)
+
+
 @pytest.mark.parametrize("persistence", [0, 0.7])
 def test_repeats_leave_the_share_of_random_actions_as_it_is(persistence):
     actor = Actor((1,), np.float32, 1, 1000, persistence=persistence)
