@@ -224,7 +224,10 @@ def test_the_fast_agents_tables_give_the_means_in_the_csv():
         (*names, len(each), f"{each.score.mean():.1f}") for names, each in scores
     ]
     means = " | ".join(f"{x:.0f}" for x in scores.score.mean()["GM-DQN (fast)"])
-    assert f"| {means} |" in (runs.ROOT / "README.md").read_text()
+    controls = scores.score.mean().drop("GM-DQN (fast)").unstack()
+    best = " | ".join(f"{x.max():.0f} ({x.idxmax().split()[0]})" for _, x in controls.items())
+    readme = (runs.ROOT / "README.md").read_text()
+    assert f"| {means} |" in readme and f"| {best} |" in readme
 
 
 def test_the_atari_table_gives_the_training_returns_in_the_csv():
