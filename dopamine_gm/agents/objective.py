@@ -12,7 +12,7 @@ def of(agent: Arguments, predictor: NetworkPredictor, has_vector_rewards: bool) 
     # The Cramér distance is for scalar returns.
     distance = agent.metric if has_vector_rewards else metrics.Cramer()
     shared = [terms.likelihood(agent.likelihood_weight)] if agent.likelihood_weight else []
-    # Only the shape of a rare action's return is emphasised. Its value would then be too noisy.
+    # The errors in value take no emphasis, which would make the ranking of actions too noisy.
     losses = [*map(terms.emphasised, [terms.distance(agent.metric), *shared])]
     losses += [terms.shortfall(predictor)] if predictor.stock else []
     losses += [terms.value_error(predictor, agent.value_weight)] if agent.value_weight else []
