@@ -32,11 +32,10 @@ class Timeline:
             more = min(2 * self._rows, self._most_rows) - known
             unseen = np.broadcast_to([[[np.inf]], [[-np.inf]]], (2, more, self._size))
             self._bounds = np.concatenate([self._bounds, unseen], 1)
-        seen, (low, high) = observations.reshape(len(steps), -1), self._bounds
-        rows = np.minimum(steps, self._most_rows - 1)
-        for lane in np.flatnonzero(((seen < low[rows]) | (seen > high[rows])).any(1)):
-            np.minimum(low[rows[lane]], seen[lane], out=low[rows[lane]])
-            np.maximum(high[rows[lane]], seen[lane], out=high[rows[lane]])
+        rows, (lows, highs) = np.minimum(steps, self._most_rows - 1).tolist(), self._bounds
+        for row, seen in zip(rows, observations.reshape(len(rows), -1).astype(float), strict=True):
+            np.minimum(low := lows[row], seen, out=low)
+            np.maximum(high := highs[row], seen, out=high)
 
     def has_seen(self, observation: np.ndarray, step: int) -> bool:
         """Whether it lies within that step's ranges."""

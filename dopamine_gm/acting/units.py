@@ -79,7 +79,8 @@ class Scaling:
     def __post_init__(self) -> None:
         units, is_auto = self.units, self.units.return_scale == "auto"
         self._normalizes = units.normalize_observations or units.centre_observations
-        self.is_active = units.return_scale != 1 or self._normalizes or self.sees_step
+        rescales = units.return_scale != 1 or self._normalizes
+        self.is_active = rescales or self.sees_step or bool(units.follow_steps)
         self.timeline = Timeline(self.observation_shape) if self.sees_step else None
         shape = tuple(self.observation_shape) if self._normalizes else ()
         self.values = {
@@ -205,7 +206,7 @@ class Scaling:
 
     @property
     def _is_following(self) -> bool:
-        if not (self._survey and self.is_active):
+        if not self._survey:
             return False
         return bool(self._pending.any()) or self._survey.steps < self.units.follow_steps
 

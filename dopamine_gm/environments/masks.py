@@ -27,13 +27,15 @@ def legal(mask: Any, space: gymnasium.Space, table: np.ndarray) -> np.ndarray:
         flags = np.ravel(np.concatenate(mask, None) if isinstance(mask, tuple) else mask)
     except ValueError:
         flags = np.array([None])
-    is_flags = flags.dtype == bool or (flags.dtype.kind in "iuf" and (flags == (flags > 0)).all())
+    # This runs at every step, and `count_nonzero` is several times as fast as `any` or `all`.
+    is_flags = flags.dtype.kind in "biuf" and not np.count_nonzero(flags != (flags > 0))
     if not is_flags or (needed := places(len(flags), space, table)) is None:
         raise TaskError(
             f"the action mask {mask!r}",
             f"It must have a 0 or a 1 for each of the {len(table)} actions. {IGNORE}",
         )
-    if not (allowed := flags[needed].all(1)).any():
+    allowed = flags > 0 if table.ndim == 1 else flags[needed].all(1)
+    if not np.count_nonzero(allowed):
         raise TaskError(
             "an action mask with no legal action",
             "End the episode there, or allow an action that does nothing.",

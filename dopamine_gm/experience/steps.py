@@ -1,7 +1,7 @@
 """Stretches of consecutive steps: the form in which any experience reaches the learner."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -43,18 +43,26 @@ class Steps(NamedTuple):
         """The stretches as they are `cut`, if they are."""
         return self.cut._replace(states={0: self.states[0]} | self.cut.states) if self.cut else self
 
-    def transitions(self, horizon: int, gamma: float) -> Transitions:
-        """The first `horizon` steps of each stretch, as one."""
-        powers = (gamma ** np.arange(horizon + 1)).astype(np.float32)
-        by_step = powers[:-1].reshape(-1, *[1] * (len(self.rewards.shape) - 2))
-        has_ended = tf.equal(self.ends, 1) & (self.lengths <= horizon)
+    def transitions(self, horizons: Sequence[int], gamma: float) -> Transitions:
+        """Each stretch's first n steps as one transition: B rows for one n after another."""
+        counts, times = np.array(horizons, np.int32)[:, None], np.arange(self.rewards.shape[1] + 1)
+        powers, objectives = (gamma**times).astype(np.float32), self.rewards.shape[2:]
+        by_step = (powers * (times < counts))[:, None, :-1, *[None] * len(objectives)]
+        has_ended = tf.equal(self.ends, 1) & (self.lengths <= counts)
+        discounts = tf.where(has_ended, 0.0, tf.gather(powers, tf.minimum(self.lengths, counts)))
         return Transitions(
-            self.actions[:, 0],
-            tf.reduce_sum(self.rewards[:, :horizon] * by_step, 1),
-            tf.where(has_ended, 0.0, tf.gather(powers, tf.minimum(self.lengths, horizon))),
-            self.states[0],
-            self.states[horizon],
+            tf.tile(self.actions[:, 0], [len(horizons)]),
+            tf.reshape(tf.reduce_sum(self.rewards * by_step, 2), [-1, *objectives]),
+            tf.reshape(discounts, [-1]),
+            _joined([self.states[0]] * len(horizons)),
+            _joined([self.states[n] for n in horizons]),
         )
+
+
+def _joined(states: Sequence[State]) -> State:
+    if len(states) == 1:
+        return states[0]
+    return State(*(None if x[0] is None else tf.concat(x, 0) for x in zip(*states, strict=True)))
 
 
 @dataclasses.dataclass(frozen=True)

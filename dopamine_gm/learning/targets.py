@@ -12,6 +12,7 @@ from dopamine_gm.acting.state import State, only_legal
 from dopamine_gm.distributions import Distribution, Particles, Univariate
 from dopamine_gm.errors import ConfigError, check_number
 from dopamine_gm.experience.steps import Transitions
+from dopamine_gm.learning import traces
 from dopamine_gm.risk import Mean, RiskMeasure
 
 _NO_CHANCE = 200.0  # a gap in logits whose exponential is 0 in float32
@@ -124,5 +125,4 @@ def _mixed(returns: Any, policy: tf.Tensor) -> Distribution:
     """
     if isinstance(returns, Particles):
         return Particles(tf.reduce_sum(policy[..., None] * tf.sort(returns.values), -2))
-    weighted = returns.parameters | {"weights": policy[..., None] * returns.weights}
-    return type(returns)(*(tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in weighted.values()))
+    return traces.mixture(returns, policy)

@@ -34,12 +34,20 @@ class Networks(NamedTuple):
 class Batch(NamedTuple):
     """What a term takes from B stretches, in the task's units."""
 
-    transitions: list[Transitions]  # for each horizon of its trace
-    actions: Any  # [B, T], or None if the stretches have been cut where they left the policy
+    transitions: Transitions  # B rows for each horizon of its trace
+    states: list[State]  # those at the start, and then those at each horizon
+    actions: Any  # [B, T], or None if the trace need not be cut where they left the policy
 
-    @property
-    def states(self) -> list[State]:
-        return [self.transitions[0].states, *(each.next_states for each in self.transitions)]
+    def joining(self, networks: Networks) -> Networks:
+        """Networks that take the transitions' states, and run only once on each of `states`."""
+        (first, *later), (*_, before, after) = self.states, self.transitions
+        parts = {id(before): [first] * len(later), id(after): later}
+
+        def outputs(network: Network, state: State, training: bool = False) -> tf.Tensor:
+            asked = parts.get(id(state), [state])
+            return tf.concat([networks.outputs(network, x, training) for x in asked], 0)
+
+        return networks._replace(outputs=outputs)
 
 
 class Lesson(NamedTuple):
@@ -76,38 +84,32 @@ class Term(abc.ABC):
 
     def batch(self, steps: Steps, draws: tf.Tensor | None) -> Batch:
         """`draws` [B] are uniform from 0 to 1, if any term `is_random`."""
-        actions = None if steps.cut else steps.actions
-        steps = steps.on_policy() if self.trace.cuts else steps
-        return Batch([steps.transitions(n, self.gamma) for n in self.trace.horizons], actions)
+        actions = steps.actions if self.trace.cuts and not steps.cut else None
+        steps, horizons = steps.on_policy() if self.trace.cuts else steps, self.trace.horizons
+        states = [steps.states[time] for time in (0, *horizons)]
+        return Batch(steps.transitions(horizons, self.gamma), states, actions)
 
     def lesson(self, networks: Networks, batch: Batch) -> Lesson:
         """It needs no gradient, so it can be worked out once and learned many times."""
-
-        def follows(index: int) -> tf.Tensor:
-            if batch.actions is None:
-                return tf.constant(True)
-            best = self._choice(networks, batch.transitions[index].next_states)
-            return tf.equal(tf.cast(best, tf.int32), batch.actions[:, self.trace.horizons[index]])
-
-        down, first = self.predictor.scaling.down, batch.transitions[0]
-        scaled = [each._replace(rewards=down(each.rewards)) for each in batch.transitions]
-        targets = [self._target(networks, each) for each in scaled]
-        target = self.trace.mix(targets, follows, self.predictor.scaling.episode_length)
-        return Lesson(first.states, first.actions, target)
+        networks, scaling = batch.joining(networks), self.predictor.scaling
+        scaled = batch.transitions._replace(rewards=scaling.down(batch.transitions.rewards))
+        follows = self._follows(networks, batch)
+        target = self.trace.mix(self._target(networks, scaled), follows, scaling.episode_length)
+        return Lesson(batch.states[0], scaled.actions[: follows.shape[0]], target)
 
     def pair(self, networks: Networks, lesson: Lesson) -> Pair:
         outputs = networks.outputs(networks.online, lesson.states, True)
-        prediction = self._returns(networks.online, outputs, lesson.states).select(lesson.actions)
+        prediction = self._return(networks.online, outputs, lesson.states, lesson.actions)
         target = self.predictor.head.project(self._pulled_to(prediction, lesson.target))
         return Pair(prediction, target.map(tf.stop_gradient), lesson.states)
 
     @abc.abstractmethod
-    def _returns(self, network: Network, outputs: tf.Tensor, state: State) -> Distribution:
-        """What its head makes of a network's raw outputs: batch [B, actions]."""
+    def _return(self, network: Network, outputs: Any, state: State, actions: Any) -> Distribution:
+        """What its head makes of a network's raw outputs, for those actions: batch [B]."""
 
     @abc.abstractmethod
     def _target(self, networks: Networks, batch: Transitions) -> Distribution:
-        """For one horizon: batch [B]."""
+        """One for each transition."""
 
     def _pulled_to(self, prediction: Distribution, target: Distribution) -> Distribution:
         return target
@@ -115,6 +117,15 @@ class Term(abc.ABC):
     def _chooser(self, networks: Networks) -> Network:
         """The network whose policy the targets are the return of."""
         return networks.frozen
+
+    def _follows(self, networks: Networks, batch: Batch) -> tf.Tensor:
+        """Whether the action after each horizon but the last was the policy's."""
+        *times, _ = horizons = self.trace.horizons
+        if batch.actions is None or not times:
+            return tf.fill([batch.states[0].frames.shape[0], len(times)], True)
+        best = tf.cast(self._choice(networks, batch.transitions.next_states), tf.int32)
+        by_time = tf.transpose(tf.reshape(best, [len(horizons), -1])[:-1])
+        return tf.equal(by_time, tf.gather(batch.actions, times, axis=1))
 
     def _choice(self, networks: Networks, state: State) -> tf.Tensor:
         returns = self.predictor.control(networks.outputs(self._chooser(networks), state))
@@ -134,8 +145,10 @@ class Bellman(Term):
     target: Target
     update_rule: UpdateRule
 
-    def _returns(self, network: Network, outputs: tf.Tensor, state: State) -> Distribution:
-        return self.predictor.control(outputs)
+    def _return(self, network: Network, outputs: Any, state: State, actions: Any) -> Distribution:
+        # Picking first spares the head the other actions. A mask's gradient is a fast one.
+        is_taken = tf.one_hot(actions, outputs.shape[1], on_value=True, off_value=False)
+        return self.predictor.control(tf.reduce_sum(tf.where(is_taken[..., None], outputs, 0), 1))
 
     def _target(self, networks: Networks, batch: Transitions) -> Distribution:
         def returns(network: Network) -> Returns:
@@ -164,14 +177,14 @@ class Restocked(Bellman):
     is_random = True
 
     def batch(self, steps: Steps, draws: tf.Tensor | None) -> Batch:
-        (step,), stock = super().batch(steps, draws).transitions, self.predictor.stock
+        step, stock = super().batch(steps, draws).transitions, self.predictor.stock
         assert stock
         drawn = stock.at(draws)
         step = step._replace(
             states=step.states._replace(stock=drawn),
             next_states=step.next_states._replace(stock=stock.after(drawn, step.rewards)),
         )
-        return Batch([step], steps.actions)
+        return Batch(step, [step.states, step.next_states], None)
 
 
 @dataclasses.dataclass
@@ -180,13 +193,14 @@ class Forecasting(Term):
 
     with_clock: bool = False
 
-    def _returns(self, network: Network, outputs: tf.Tensor, state: State) -> Distribution:
-        return self.predictor.forecast(network, outputs, state.step if self.with_clock else None)
+    def _return(self, network: Network, outputs: Any, state: State, actions: Any) -> Distribution:
+        step = state.step if self.with_clock else None
+        return self.predictor.forecast(network, outputs, step).select(actions)
 
     def _target(self, networks: Networks, batch: Transitions) -> Distribution:
         frozen, later = networks.frozen, batch.next_states
-        rest = self._returns(frozen, networks.outputs(frozen, later), later)
-        return rest.select(self._choice(networks, later)).affine(batch.rewards, batch.discounts)
+        outputs, best = networks.outputs(frozen, later), self._choice(networks, later)
+        return self._return(frozen, outputs, later, best).affine(batch.rewards, batch.discounts)
 
 
 def distance(metric: Metric) -> Loss:

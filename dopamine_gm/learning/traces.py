@@ -5,9 +5,7 @@ Its mean is the λ-return of Watkins's Q(λ) if traces are cut, and of Peng's Q(
 """
 
 import dataclasses
-import functools
 import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,65 +48,52 @@ class Trace:
         longest = self.longest or self.shortest - 1 + math.ceil(min(fading, _LONGEST_BY_DEFAULT))
         return range(1 if self.cuts else self.shortest, longest + 1)
 
-    def mix(
-        self,
-        targets: Sequence[Distribution],
-        follows: Callable[[int], tf.Tensor],
-        episode_length: Any = None,
-    ) -> Distribution:
-        """From a target of batch [B] for each of the `horizons`, to their mixture.
+    def mix(self, targets: Distribution, follows: Any, episode_length: Any = None) -> Distribution:
+        """From the targets of B stretches, for one horizon after another, to their mixtures [B].
 
-        `follows(i)` is true, for each of the B, if the action after the steps of `targets[i]` was
-        the policy's. Where it was not, a trace that `cuts` gives all its remaining weight to that
-        target, and so none to the rewards that came of the action.
+        `follows` [B, horizons - 1] is true where the action after that horizon's steps was the
+        policy's. Where it was not, a trace gives all its remaining weight to that horizon's target,
+        and so none to the rewards that came of the action.
         """
-        if len(targets) == 1:
-            return targets[0]
-        decay = self.decay
-        if self.share:
-            decay = tf.minimum(
-                decay, 1 - 1 / tf.maximum(self.share * episode_length, _FEWEST_STEPS)
-            )
-        shares, left = [], tf.ones(targets[0].batch_shape)
-        for index, horizon in enumerate(self.horizons[:-1]):
-            goes_on = left * (decay if horizon >= self.shortest else 1.0)
-            if self.cuts:
-                goes_on *= tf.cast(follows(index), tf.float32)
-            shares.append(left - goes_on)
-            left = goes_on
-        if self.samples and self.samples < len(targets):
-            return _sampled(targets, shares, self.samples)
-        return mixture(targets, [*shares, left])
+        count = len(self.horizons)
+        if count == 1:
+            return targets
+        size = targets.batch_shape[0] // count
+        decays = tf.where(
+            np.array(self.horizons[:-1]) < self.shortest, 1.0, self._decay(episode_length)
+        )
+        left = tf.math.cumprod(decays * tf.cast(follows, tf.float32), 1)  # after each horizon
+        if self.samples and self.samples < count:
+            chosen, shares = _sampled(left, self.samples), tf.fill([size, 1], 1 / self.samples)
+        else:
+            before = tf.pad(left, [[0, 0], [1, 0]], constant_values=1)
+            chosen, shares = tf.range(count), before - tf.pad(left, [[0, 0], [0, 1]])
+        rows = chosen * size + tf.range(size)[:, None]
+        return mixture(targets.map(lambda x: tf.gather(x, rows)), shares)
+
+    def _decay(self, episode_length: Any) -> Any:
+        if not self.share:
+            return float(self.decay)
+        steps = tf.maximum(self.share * episode_length, _FEWEST_STEPS)
+        return tf.minimum(1 - 1 / steps, self.decay)
 
 
-def mixture(parts: Sequence[Distribution], shares: Sequence[tf.Tensor]) -> Distribution:
-    """The exact mixture, which has the components of all its parts. Each share has shape [B].
+def mixture(parts: Distribution, shares: tf.Tensor) -> Distribution:
+    """From N parts and their shares, [B, N], to their exact mixture [B], with all their components.
 
     Particles are equally likely, so a mixture of them becomes atoms with weights.
     """
-    parts = [part.as_atoms() if isinstance(part, Particles) else part for part in parts]
-    weighted = [
-        part.parameters | {"weights": share[:, None] * part.parameters["weights"]}
-        for part, share in zip(parts, shares, strict=True)
-    ]
-    joined = (tf.concat([each[name] for each in weighted], 1) for name in weighted[0])
-    return type(parts[0])(*joined)
+    parts = parts.as_atoms() if isinstance(parts, Particles) else parts
+    weighted = parts.parameters | {"weights": shares[..., None] * parts.parameters["weights"]}
+    joined = (tf.reshape(x, [-1, x.shape[1] * x.shape[2], *x.shape[3:]]) for x in weighted.values())
+    return type(parts)(*joined)
 
 
-def _sampled(
-    parts: Sequence[Distribution], shares: Sequence[tf.Tensor], count: int
-) -> Distribution:
-    """An equal mixture of `count` parts, which lie evenly spaced through all shares but the last.
+def _sampled(left: tf.Tensor, count: int) -> tf.Tensor:
+    """The places [B, count] of horizons that lie evenly spaced through a trace's weight.
 
     Where the spacing starts depends on the row alone, and so on nothing that happened in it.
     """
-    starts = np.random.default_rng(0).random((shares[0].shape[0], 1))
+    starts = np.random.default_rng(0).random((left.shape[0], 1))
     levels = ((starts + np.arange(count)) / count).astype(np.float32)
-    passed = tf.cumsum(tf.stack(shares, 1), 1)[:, None] <= levels[..., None]
-    chosen = tf.reduce_sum(tf.cast(passed, tf.int32), -1)
-    stacked = tf.nest.map_structure(lambda *each: tf.stack(each, 1), *parts)
-    drawn = [
-        stacked.map(functools.partial(tf.gather, indices=x, batch_dims=1))
-        for x in tf.unstack(chosen, axis=1)
-    ]
-    return mixture(drawn, [tf.fill(shares[0].shape, 1 / count)] * count)
+    return tf.reduce_sum(tf.cast(1 - left[:, None] <= levels[..., None], tf.int32), -1)

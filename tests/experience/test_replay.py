@@ -19,7 +19,7 @@ def replay_of(batch_size, stack_size, horizon, capacity=100, reward_shape=()):
 
 def plain(steps, gamma=0.5):
     """Whole stretches as transitions, in arrays, with frames for states."""
-    batch = steps.transitions(max(steps.states), gamma)
+    batch = steps.transitions([max(steps.states)], gamma)
     return type(batch)(*map(np.asarray, batch[:3]), batch.states.frames, batch.next_states.frames)
 
 
@@ -145,6 +145,6 @@ def test_the_start_of_a_stretch_is_a_shorter_stretch(seed, short, more):
             replay.add(frame, frame, frame, ending == "terminal")
             if ending == "cut":
                 replay.cut_off(-frame)
-    found, expected = (x.gather(np.arange(30)).transitions(short, 0.5) for x in (both, alone))
+    found, expected = (x.gather(np.arange(30)).transitions([short], 0.5) for x in (both, alone))
     for ours, theirs in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
         np.testing.assert_array_equal(ours, theirs)

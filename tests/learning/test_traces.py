@@ -184,13 +184,17 @@ def test_a_forecast_cuts_its_traces_even_if_the_first_head_does_not(experience):
         np.testing.assert_allclose(features(*ours), expected, atol=2e-4)
 
 
+def points_at(horizons, rows):
+    """Each horizon's target is a point at its number of steps."""
+    return Particles(np.repeat(np.float32(horizons), rows)[:, None])
+
+
 @given(st.floats(0.01, 1), st.integers(1, 4), st.integers(0, 2**32 - 1))
 def test_the_weights_are_geometric_until_the_first_cut(decay, shortest, seed):
     trace = Trace(shortest, decay, shortest + 5)
     count = len(trace.horizons)
     follows = np.random.default_rng(seed).random((count, 8)) < 0.8
-    points = [Particles(np.full((8, 1), n, np.float32)) for n in trace.horizons]
-    weights = trace.mix(points, lambda index: tf.constant(follows[index])).weights.numpy()
+    weights = trace.mix(points_at(trace.horizons, 8), follows[:-1].T).weights.numpy()
     for row, on_policy in zip(weights, follows.T, strict=True):
         last = min([*np.flatnonzero(~on_policy), count - 1]) + 1
         expected = [
@@ -203,8 +207,7 @@ def test_the_weights_are_geometric_until_the_first_cut(decay, shortest, seed):
 @pytest.mark.parametrize(("episode_length", "steps"), [(1, 2), (12, 3), (20, 5), (1000, 8)])
 def test_a_trace_lasts_its_share_of_an_episode(episode_length, steps):
     trace = Trace(decay=7 / 8, longest=64, share=0.25)
-    points = [Particles(np.float32([[n]])) for n in trace.horizons]
-    mixed = trace.mix(points, lambda _: tf.constant(True), float(episode_length))
+    mixed = trace.mix(points_at(trace.horizons, 1), np.ones((1, 63), bool), float(episode_length))
     assert mixed.mean().numpy() == pytest.approx([steps], rel=1e-3)
 
 
@@ -233,7 +236,7 @@ def test_weighted_atoms_pull_particles_as_their_parts_would(metric):
         tf.constant(rng.normal(size=(2, 6))),
         [Particles(x) for x in rng.normal(size=(4, 2, 6))],
     )
-    mixed = traces.mixture(parts, [tf.constant([share] * 2, tf.float64) for share in shares])
+    mixed = traces.mixture(Particles(np.stack([x.values for x in parts], 1)), tf.constant(shares))
 
     def gradient(loss, target):
         with tf.GradientTape() as tape:
@@ -317,12 +320,8 @@ def test_refusals(arguments, message):
 @given(st.floats(0.3, 0.95), st.integers(1, 4))
 def test_drawn_horizons_have_the_weights_of_the_whole_mixture(decay, samples):
     rows, whole = 4000, Trace(decay=decay, longest=6)
-    parts = [Particles(np.full((rows, 1), n, np.float32)) for n in whole.horizons]
-    is_cut = np.arange(rows) % 2 == 0
-
-    def follows(index):
-        return tf.constant(~is_cut | (index < 2))
-
+    parts, is_cut = points_at(whole.horizons, rows), np.arange(rows) % 2 == 0
+    follows = ~is_cut[:, None] | (np.arange(5) < 2)
     exact = whole.mix(parts, follows)
     drawn = dataclasses.replace(whole, samples=samples).mix(parts, follows)
     assert drawn.values.shape == (rows, samples)
