@@ -25,6 +25,12 @@ def mean(games: Games) -> Estimate:
     return _student(aggregates.mean(*games), games, shares)
 
 
+def weighted_sum(games: Games, weights: Sequence[float]) -> Estimate:
+    """The same for any sum of independent samples' means, such as a difference between methods."""
+    total = sum(weight * runs.mean(-1) for weight, runs in zip(weights, games, strict=True))
+    return _student(total, games, weights)
+
+
 def iqm(games: Games) -> Estimate:
     """Student's interval from winsorised scores (Tukey and McLaughlin 1963), game by game."""
     pooled = np.sort(np.concatenate(games, -1))
