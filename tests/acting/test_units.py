@@ -131,7 +131,7 @@ def test_a_users_measure_sees_the_tasks_units_in_the_target_too(tmp_path):
 def test_the_weight_of_the_value_error_follows_recent_episodes(
     follow_steps, length, is_one_step, factor
 ):
-    scaling = Scaling(Units("auto", follow_steps=follow_steps), (1,))
+    scaling = Scaling(Units(follow_steps=follow_steps), (1,))
     for episode_length in (2, length):
         for step in range(1, 201):
             ends = [step % episode_length == 0]

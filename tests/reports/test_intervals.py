@@ -21,6 +21,8 @@ def test_two_games_against_welchs_test(seed):
     x, y = (rng.normal(size=rng.integers(2, 9)) * rng.lognormal() for _ in range(2))
     expected = stats.ttest_ind(x / 2, -y / 2, equal_var=False).confidence_interval()
     assert intervals.mean([x, y])[1:] == pytest.approx(expected)
+    expected = stats.ttest_ind(x, 3 * y, equal_var=False).confidence_interval()
+    assert intervals.weighted_sum([x, y], [1, -3])[1:] == pytest.approx(expected)
 
 
 @given(seeds)
