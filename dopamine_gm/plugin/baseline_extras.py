@@ -30,6 +30,11 @@ class Inputs(NamedTuple):
     step_features: Any = None
     legal: Any = None
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """IQN's update reads the size of its batch from this."""
+        return self.frames.shape
+
 
 class Rows:
     """Each is an observation's numbers, then its step, and then a flag for each action."""

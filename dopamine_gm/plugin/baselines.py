@@ -103,6 +103,8 @@ class Baseline(Agent):
         self._outputs = self._reading.compiled(self.agent.network_def, self._preprocess)
         if not self._for_acting:
             time_outs.install(self.agent)
+            if agent_class is JaxImplicitQuantileAgent:
+                self.agent.begin_episode = functools.partial(_begin_with_a_step, self.agent)
             if self.scaling.is_active or self._rows:
                 self._learn_from_our_inputs()
 
@@ -336,6 +338,16 @@ class Baseline(Agent):
         vectors = (leaf for leaf in jax.tree.leaves(self.agent.online_params) if leaf.ndim == 1)
         if not all(np.isfinite(vector).all() for vector in vectors):
             raise schedule.diverged(self.agent.training_steps - 1, "by")
+
+
+def _begin_with_a_step(agent: Any, observation: np.ndarray) -> np.ndarray:
+    """IQN's own `begin_episode` forgets `preprocess_fn`, so take a step that stores nothing."""
+    agent._reset_state()
+    agent.action, agent._store_transition = None, lambda *_: None
+    try:
+        return agent.step(0.0, observation)
+    finally:
+        del agent._store_transition
 
 
 def forget_compiled() -> None:

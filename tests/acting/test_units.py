@@ -7,6 +7,7 @@ import gin
 import numpy as np
 import pytest
 import tensorflow as tf
+from dopamine.jax.agents.implicit_quantile import implicit_quantile_agent
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
@@ -97,6 +98,22 @@ def test_any_unit_of_reward_gives_the_same_run(tmp_path, agent):
     np.testing.assert_allclose(*found, rtol=1e-4)
     stored = runs.RunFolder(tmp_path / f"{unit}").read_info()["return_scale"]
     assert 1000 < 8 * stored / unit < 5900  # ten days pay at most 590 each
+
+
+def test_iqn_sees_an_episodes_first_observation_like_any_other(tmp_path, monkeypatch):
+    """Dopamine's IQN alone would choose its first action from the raw one."""
+    bindings = [*runs.TINY, "Runner.num_iterations = 1"]
+    baseline, inputs = runs.run(tmp_path, "gymnasium/iqn", bindings).agent, []
+
+    def select_action(network, weights, state, rng, *_):
+        inputs.append(np.ravel(state.frames))
+        return rng, 0
+
+    monkeypatch.setattr(implicit_quantile_agent, "select_action", select_action)
+    baseline.eval_mode, seen = True, np.full((1, 4), 0.1, np.float32)
+    baseline.act(seen, [True]), baseline.act(seen, [False])
+    np.testing.assert_array_equal(*inputs)
+    assert not np.allclose(inputs[0], 0.1)
 
 
 @gin.configurable

@@ -142,9 +142,9 @@ def test_every_metric_trains_on_atari_with_a_finite_loss(tmp_path, agent, bindin
     runner = runs.run(
         tmp_path, f"atari/{agent}", [*runs.TINY, "Runner.num_iterations = 1", *bindings]
     )
-    figures = runner.agent.learner.measure(
-        runner.agent.buffer.replay.sample(np.random.default_rng(0))
-    )
+    learner, replay = runner.agent.learner, runner.agent.buffer.replay
+    rng = np.random.default_rng(0)
+    figures = learner.measure(learner.pack(replay.sample(rng), rng))
     assert np.isfinite(list(figures.values())).all()
     assert figures["GradientNorm"] > 0
 
