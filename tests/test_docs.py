@@ -197,7 +197,7 @@ def our_runs(returns):
     return sorted(curves, key=lambda run: (run.game, run.seed))
 
 
-def test_the_minatar_tables_give_every_final_score_in_the_csv():
+def test_the_minatar_table_gives_every_final_score_in_the_csv():
     finals = {}
     for run in our_runs("eval"):
         if run.game.startswith("MinAtar/"):
@@ -209,7 +209,6 @@ def test_the_minatar_tables_give_every_final_score_in_the_csv():
         return f"**{sum(scores) / len(scores):.1f}** ({each})" if scores else "-"
 
     shown = table_under("MinAtar in 250,000 steps")
-    shown += [[method, asterix, "-", "-"] for method, asterix, _ in table_under("Tuned settings")]
     games = [f"MinAtar/{game}" for game in ("Asterix", "Breakout", "Seaquest")]
     assert sorted(shown) == sorted(
         [method, *(cell(scores.get(game, [])) for game in games)]

@@ -218,8 +218,8 @@ def test_the_check_catches_bad_bindings_changed_settings_and_too_many_jobs(tmp_p
         ],
         *[("cartpole", 20), ("minatar", 100), ("atari", 60), ("demo", 2), ("atari_5", 100)],
         *[("papers_on_minatar", 126), ("minatar_rates", 18), ("minatar_controls", 45)],
-        *[("minatar_short", 48), ("seaquest_short", 9), ("qbert_short", 2), ("study", 32)],
-        *[("minatar_tuned", 45), ("jensen_tsallis", 3), ("minatar_parts", 18)],
+        *[("minatar_short", 27), ("munchausen", 3), ("qbert_short", 2), ("study", 32)],
+        *[("minatar_tuned", 45), ("jensen_tsallis", 3), ("minatar_5m", 15)],
         *[("qbert_tuned", 1), ("pong_tuned", 1), ("pong_fast", 2), ("minatar_fast", 25)],
     ],
 )
