@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -20,7 +21,9 @@ from dopamine_gm.metrics import Metric
 from dopamine_gm.networks.base import Network
 from dopamine_gm.risk import Mean, RiskMeasure
 
-_SHORT_EPISODE = 25.0  # in steps
+# In steps: the length of episode at which `value_error` has its given weight, and the length below
+# which that weight grows no further.
+_USUAL_EPISODE, _SHORT_EPISODE = 25.0, 5.0
 
 
 class Networks(NamedTuple):
@@ -226,8 +229,12 @@ def value_error(predictor: NetworkPredictor, weight: float, is_one_step: bool = 
     """The squared error in the mean or, with a stock, in the value that `EpisodeCVaR` ranks by.
 
     The errors of single steps add up to a bias over a long episode, so there they count for less.
+    With a stock, the errors count for more in a short episode. Its return has few, sharp modes that
+    jump as the stock moves, and the log loss would spend the network on those.
     """
     scaling, measure = predictor.scaling, cast(Any, predictor.measure)
+    shortest = _SHORT_EPISODE if predictor.stock else _USUAL_EPISODE
+    longest = math.inf if is_one_step else _USUAL_EPISODE
 
     def value(returns: Distribution, states: State) -> tf.Tensor:
         return (
@@ -239,7 +246,7 @@ def value_error(predictor: NetworkPredictor, weight: float, is_one_step: bool = 
     def loss(pair: Pair) -> tf.Tensor:
         error = value(pair.prediction, pair.states) - value(pair.target, pair.states)
         squares = tf.reduce_sum(error**2, list(range(1, error.shape.rank)))  # over any objectives
-        length = scaling.episode_length if is_one_step else 0.0
-        return weight * squares * _SHORT_EPISODE / tf.maximum(length, _SHORT_EPISODE)
+        length = tf.where(scaling.episode_length > 0, scaling.episode_length, _USUAL_EPISODE)
+        return weight * squares * _USUAL_EPISODE / tf.clip_by_value(length, shortest, longest)
 
     return loss

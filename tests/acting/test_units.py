@@ -142,11 +142,20 @@ def test_a_users_measure_sees_the_tasks_units_in_the_target_too(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("follow_steps", "length", "is_one_step", "factor"),
-    [(9999, 10, True, 1), (9999, 50, True, 0.5), (9999, 50, False, 1), (0, 50, True, 1)],
+    ("follow_steps", "length", "is_one_step", "has_stock", "factor"),
+    [
+        (9999, 10, True, False, 1),
+        (9999, 50, True, False, 0.5),
+        (9999, 50, False, False, 1),
+        (0, 50, True, False, 1),
+        (9999, 10, False, True, 2.5),
+        (9999, 2, True, True, 5),
+        (9999, 50, True, True, 0.5),
+        (0, 10, True, True, 1),
+    ],
 )
 def test_the_weight_of_the_value_error_follows_recent_episodes(
-    follow_steps, length, is_one_step, factor
+    follow_steps, length, is_one_step, has_stock, factor
 ):
     scaling = Scaling(Units(follow_steps=follow_steps), (1,))
     for episode_length in (2, length):
@@ -154,9 +163,13 @@ def test_the_weight_of_the_value_error_follows_recent_episodes(
             ends = [step % episode_length == 0]
             scaling.note(np.zeros((1, 1)), np.zeros(1), Outcomes([1.0], [None], ends, ends))
         scaling.settle()
-    predictor = types.SimpleNamespace(scaling=scaling, measure=None, stock=None)
-    pair = terms.Pair(Particles(np.float32([[1, 3]])), Particles(np.float32([[5]])), None)
-    assert terms.value_error(predictor, 8.0, is_one_step)(pair).numpy() == [8 * factor * 3**2]
+    measure = risk.EpisodeCVaR(alpha=0.1, mean_weight=0.0)
+    predictor = types.SimpleNamespace(scaling=scaling, measure=measure, stock=has_stock)
+    # Below a goal that high, the expected shortfalls differ by as much as the means.
+    states = State(None, stock=scaling.scale * np.float32([-8]))
+    pair = terms.Pair(Particles(np.float32([[1, 3]])), Particles(np.float32([[5]])), states)
+    found = terms.value_error(predictor, 8.0, is_one_step)(pair).numpy()
+    assert found == pytest.approx([8 * factor * 3**2])
 
 
 class PaysLate(Plain):

@@ -106,7 +106,7 @@ class Switches(gym.Env):
 )
 def test_a_policy_and_its_export_take_and_give_the_tasks_own(tmp_path, capsys, agent):
     bindings = ["Runner.num_iterations = 1", "Runner.training_steps = 1000", "batch_size = 32"]
-    bindings += ["total_steps = 1000"]
+    bindings += ["total_steps = 1000", "FallingRate.first = 0.003"]  # for only 200 updates
     bindings += ["min_replay_history = 200", "Runner.evaluation_steps = 0", *runs.FORCED]
     run = dopamine_gm.train(
         tmp_path / "run", f"gin_configs/gymnasium/{agent}.gin", bindings, Switches

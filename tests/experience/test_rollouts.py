@@ -228,8 +228,11 @@ def test_the_train_command_resumes_exactly_and_the_tools_work(tmp_path, name, bi
     if not policy.agent.predictor().stock:
         seen = policy.environment.reset()
         policy.act(seen)
-        exported = model(policy._player.actor.states)["action_values"][0]
-        np.testing.assert_allclose(exported, policy._player.latest.values[0], atol=1e-4)
+        states = policy._player.actor.states
+        # CartPole does not show the time, so a call that is given none has to guess it.
+        exported = model.at_step(states, [0]) if "gymnasium" in name else model(states)
+        expected = policy._player.latest.values
+        np.testing.assert_allclose(exported["action_values"], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["minatar/gm_dqn_fast", "atari/mmdqn_fast"])
