@@ -3,11 +3,15 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Splitting a small program among threads only slows its compilation. The results are the same.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 # Parallel workers share out the cores: their thread pools would otherwise fight over all of them.
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
     cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
     worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
-    os.sched_setaffinity(0, cores[worker % workers :: workers] or cores)
+    # One that replaces another is numbered after them all, and does not know which core is free.
+    if worker < workers:
+        os.sched_setaffinity(0, cores[worker::workers] or cores)
 
 import gin
 import hypothesis
@@ -15,6 +19,8 @@ import jax
 import pytest
 
 from dopamine_gm.machine import cpu
+
+pytest_plugins = ["tests.retiring"]
 
 # Before any test imports TensorFlow, or an older processor's runs would all warn that it is off.
 cpu.prefer_onednn()
