@@ -1,5 +1,7 @@
 """From an agent's arguments to the terms of its loss."""
 
+import functools
+
 from dopamine_gm import metrics
 from dopamine_gm.acting.network_predictor import NetworkPredictor
 from dopamine_gm.agents.arguments import Arguments
@@ -15,7 +17,11 @@ def of(agent: Arguments, predictor: NetworkPredictor, has_vector_rewards: bool) 
     # The errors in value take no emphasis, which would make the ranking of actions too noisy.
     losses = [*map(terms.emphasised, [terms.distance(agent.metric), *shared])]
     losses += [terms.shortfall(predictor)] if predictor.stock else []
-    losses += [terms.value_error(predictor, agent.value_weight)] if agent.value_weight else []
+    # A short episode's return has a few sharp modes, which jump as a stock moves, and the log loss
+    # would spend the network on those. A replay has too few outcomes to bear a heavier weight.
+    grows = bool(predictor.stock and agent.experience)
+    value_error = functools.partial(terms.value_error, predictor, agent.value_weight, grows=grows)
+    losses += [value_error()] if agent.value_weight else []
     given, rules = (predictor, agent.gamma), (agent.target, agent.update_rule)
 
     found: list[terms.Term] = []
@@ -26,8 +32,7 @@ def of(agent: Arguments, predictor: NetworkPredictor, has_vector_rewards: bool) 
         found.append(terms.Bellman(*given, agent.trace, losses, *rules))
     if agent.value_weight and agent.trace.horizons[-1] > 1:
         # A single step is less noisy than a trace, and so ranks the actions better.
-        errors = [terms.value_error(predictor, agent.value_weight, is_one_step=True)]
-        found.append(terms.Bellman(*given, Trace(), errors, *rules))
+        found.append(terms.Bellman(*given, Trace(), [value_error(is_one_step=True)], *rules))
     if agent.forecast:
         losses = [*map(terms.emphasised, [terms.distance(distance), *shared])]
         # A forecast is also learned without its clock, for callers that know no step.

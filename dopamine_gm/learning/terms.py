@@ -225,15 +225,16 @@ def shortfall(predictor: NetworkPredictor) -> Loss:
     return lambda pair: measure.loss(down(pair.states.stock), pair.prediction, pair.target)
 
 
-def value_error(predictor: NetworkPredictor, weight: float, is_one_step: bool = False) -> Loss:
+def value_error(
+    predictor: NetworkPredictor, weight: float, is_one_step: bool = False, grows: bool = False
+) -> Loss:
     """The squared error in the mean or, with a stock, in the value that `EpisodeCVaR` ranks by.
 
     The errors of single steps add up to a bias over a long episode, so there they count for less.
-    With a stock, the errors count for more in a short episode. Its return has few, sharp modes that
-    jump as the stock moves, and the log loss would spend the network on those.
+    If the weight `grows`, the errors also count for more in a short episode.
     """
     scaling, measure = predictor.scaling, cast(Any, predictor.measure)
-    shortest = _SHORT_EPISODE if predictor.stock else _USUAL_EPISODE
+    shortest = _SHORT_EPISODE if grows else _USUAL_EPISODE
     longest = math.inf if is_one_step else _USUAL_EPISODE
 
     def value(returns: Distribution, states: State) -> tf.Tensor:

@@ -168,7 +168,7 @@ def test_the_weight_of_the_value_error_follows_recent_episodes(
     # Below a goal that high, the expected shortfalls differ by as much as the means.
     states = State(None, stock=scaling.scale * np.float32([-8]))
     pair = terms.Pair(Particles(np.float32([[1, 3]])), Particles(np.float32([[5]])), states)
-    found = terms.value_error(predictor, 8.0, is_one_step)(pair).numpy()
+    found = terms.value_error(predictor, 8.0, is_one_step, grows=has_stock)(pair).numpy()
     assert found == pytest.approx([8 * factor * 3**2])
 
 

@@ -121,7 +121,7 @@ def test_every_shipped_file_builds_its_agent_from_any_directory(
     assert identity.digest_of(runner.usage) == DIGESTS[name]
     runner.agent.eval_mode = True
     if acts:
-        action = runner.agent.begin_episode(runner.environment.reset())
+        (action,) = runner.agent.act(runner.environment.reset()[None], [True])
         assert action in runner.environment.action_space
     assert not list(tmp_path.iterdir())
 

@@ -63,7 +63,8 @@ cpu = tf.config.list_physical_devices('CPU')[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 policy = dopamine_gm.load_policy(sys.argv[1], gin_bindings=["GMDQNAgent.tf_device = '/cpu:1'"])
 policy.act([0.1] * 4)
-print(policy.returns().means.device, policy.action_values().tolist())
+(device,) = {x.device for x in policy.predictor.network.weights.values()}
+print(device, policy.action_values().tolist())
 """
 
 
