@@ -90,7 +90,8 @@ def judged(scores: Scores) -> Iterator[tuple[Claim, Estimate]]:
 
 
 def row(claim: Claim, found: Estimate) -> list[str]:
-    difference = "{:+.0%} [{:+.0%}, {:+.0%}]".format(*found).replace("-", "\N{MINUS SIGN}")
+    value, low, high = (f"{x:+.0%}" if round(x, 2) else "0%" for x in found)
+    difference = f"{value} [{low}, {high}]".replace("-", "\N{MINUS SIGN}")
     return [claim.says, claim.verdict(found), difference]
 
 

@@ -51,6 +51,6 @@ def test_the_manual_gives_the_verdicts_of_the_stored_scores(tmp_path):
     results, page = list(claims.judged(scores)), (runs.ROOT / "docs/papers.md").read_text()
     for each in results:
         assert " | ".join(claims.row(*each)) in page
-    assert page.count("| not yet run |") == len(claims.CLAIMS) - len(results)
+    assert len(results) == len(claims.CLAIMS)
     claims.draw(results, tmp_path / "claims.png")
     assert (tmp_path / "claims.png").stat().st_size

@@ -46,8 +46,8 @@ def learned(folder, agent, *bindings):
     bindings += ["Runner.evaluation_steps = 0", "Torso.hidden_units = [32]", "batch_size = 32"]
     bindings += ["FallingRate.first = 0.02", "target_update_period = 40"]
     bindings += ["Rollouts.steps = 128"] * (agent in runs.WITH_ROLLOUTS)
-    # IQN must also learn that its random levels make no difference here.
-    bindings += ["total_steps = 16000"] * (agent == "iqn")
+    # With one layer, IQN's levels would gate the raw inputs, and so could hide the step.
+    bindings += ["Torso.hidden_units = [32, 32]"] * (agent == "iqn")
     return dopamine_gm.train(folder, f"gin_configs/gymnasium/{agent}.gin", bindings)
 
 
