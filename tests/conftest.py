@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Splitting a small program among threads only slows its compilation. The results are the same.
+# Splitting a small program among threads only slows its compilation.
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 # Parallel workers share out the cores: their thread pools would otherwise fight over all of them.
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):

@@ -133,6 +133,7 @@ def test_refusals(tmp_path, arguments, message):
 def test_a_run_starts_from_its_parents_weights_and_units(tmp_path, agent):
     name, parent, child = f"gymnasium/{agent}", tmp_path / "parent", tmp_path / "child"
     bindings = [*runs.TINY, "game = 'tests.risky_tasks:Inventory'", *runs.small_rollouts(agent)]
+    bindings += ["Units.follow_steps = 0"]  # or the child's better scores would move its units
     theirs = runs.run(parent, name, bindings).agent.state()
     bindings += [f"ResumableRunner.initial_weights = '{parent}'", "seed = 1"]
     ours = runs.build(child, name, bindings).agent.state()
@@ -148,4 +149,4 @@ def test_a_run_starts_from_its_parents_weights_and_units(tmp_path, agent):
     runs.run(child, name, bindings)
     info = RunFolder(child).read_info()
     assert info["parent"] == {"run": str(parent), "iterations": 2, "steps": 120}
-    assert 0.5 <= info["return_scale"] / theirs["online/units/scale"] <= 2
+    assert info["return_scale"] == theirs["online/units/scale"]
