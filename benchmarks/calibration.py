@@ -43,17 +43,17 @@ def calibration(run: Path, episodes: int, uses_clock: bool) -> list[float]:
     return [np.mean(result["scores"]), *shares, found["bias"]]
 
 
-def over_seeds(figures: np.ndarray, form: str) -> str:
-    if len(figures) == 1:
-        return f"{figures[0]:{form}}"
-    mean, _, high = intervals.mean([figures])
+def over_seeds(figures: pd.Series, form: str) -> str:
+    if len(figures) < 2:
+        return f"{figures.mean():{form}}" if len(figures) else "-"
+    mean, _, high = intervals.mean([figures.to_numpy()])
     return f"{mean:{form}} ± {high - mean:{form}}"
 
 
 def table(runs: pd.DataFrame) -> str:
     rows = [[*RUN[:-1], "seeds", *(heading for heading, _ in FIGURES.values())]]
     for names, group in runs.groupby(RUN[:-1]):
-        cells = [over_seeds(group[name].to_numpy(), form) for name, (_, form) in FIGURES.items()]
+        cells = [over_seeds(group[name].dropna(), form) for name, (_, form) in FIGURES.items()]
         rows.append([*names, len(group), *cells])
     return text_table.render(rows)
 

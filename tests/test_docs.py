@@ -229,6 +229,17 @@ def test_the_fast_agents_tables_give_the_means_in_the_csv():
     assert f"| {means} |" in readme and f"| {best} |" in readme
 
 
+def test_the_table_of_the_standard_length_gives_the_means_in_the_csv():
+    games = pd.read_csv(runs.ROOT / "docs/scores/minatar_5m.csv").groupby("game")
+    shown = table_under("MinAtar in 5 million steps")
+    for row, (game, each) in zip(shown, games, strict=True):
+        means = f"{each.score.mean():.1f}", f"{each.minutes.mean():.1f}"
+        assert (row[0], row[1].split()[0], row[3], len(each)) == (game, *means, 3)
+        assert each.score.min() > float(row[2])
+    means = " | ".join(f"{x:.0f}" for x in games.score.mean())
+    assert f"| {means} |" in (runs.ROOT / "README.md").read_text()
+
+
 def test_the_atari_table_gives_the_training_returns_in_the_csv():
     expected = []
     for run in (run for run in our_runs("train") if not run.game.startswith("MinAtar/")):
