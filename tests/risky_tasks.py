@@ -171,3 +171,17 @@ class EarlyDisaster(Quiz):
 class LateFeature(Quiz):
     def ask(self):
         return np.array([super().ask()[0], self.np_random.uniform(0, 5000) * (self.steps > 1100)])
+
+
+class RareLoss(gym.Env):
+    """One step, which pays 1, or -20 once in 200 times."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(1)
+    CHANCE = 0.005
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, -20.0 if self.np_random.random() < self.CHANCE else 1.0, True, False, {}

@@ -27,7 +27,7 @@ from dopamine_gm.experience.replay import Replay
 from dopamine_gm.experience.rollouts import Rollouts
 from dopamine_gm.experience.steps import Spec
 from dopamine_gm.learning import targets, traces, update_rules
-from dopamine_gm.learning.optimizer import Adam
+from dopamine_gm.learning.optimizer import Adam, RisingClip
 from dopamine_gm.learning.schedule import check_replay, check_schedule, linearly_decaying_epsilon
 from dopamine_gm.learning.traces import Trace
 from dopamine_gm.networks.forecast import Forecast
@@ -63,7 +63,7 @@ class Arguments:
         create_replay: called with the arguments of `Replay`, it gives an object like one.
         epsilon_persistence: the chance that a random action is repeated at the next step.
         epsilon_spread: some environments explore more than epsilon in training, and others less.
-        gradient_clip: the largest global norm of the gradient, or None.
+        gradient_clip: the largest global norm of the gradient, a `RisingClip`, or None.
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
         tf_device: such as '/gpu:0'. None takes a GPU if there is one.
         jit_compile: whether the update is one XLA program. None chooses the faster way.
@@ -111,7 +111,7 @@ class Arguments:
     epsilon_persistence: float = 0.0
     epsilon_spread: bool = False
     optimizer: Adam = dataclasses.field(default_factory=Adam)
-    gradient_clip: float | None = None
+    gradient_clip: float | RisingClip | None = None
     precision: str = "float32"
     tf_device: str | None = None
     jit_compile: bool | None = None
@@ -236,7 +236,7 @@ class Arguments:
         if self.network is not None:
             self._check_network(name)
         check_integer(f"{name}.seed", self.seed, 0)
-        if self.gradient_clip is not None:
+        if not isinstance(self.gradient_clip, RisingClip | None):
             check_number(f"{name}.gradient_clip", self.gradient_clip)
         if self.jit_compile and not self.metric.compilable:
             raise ConfigError(

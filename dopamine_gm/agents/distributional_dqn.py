@@ -28,7 +28,7 @@ from dopamine_gm.experience.rollouts import RolloutBuffer
 from dopamine_gm.experience.steps import Experience, Spec
 from dopamine_gm.learning import targets
 from dopamine_gm.learning.learner import Learner
-from dopamine_gm.learning.optimizer import Optimizer
+from dopamine_gm.learning.optimizer import Optimizer, RisingClip
 from dopamine_gm.learning.replay_learner import ReplayLearner
 from dopamine_gm.learning.rollout_learner import RolloutLearner
 from dopamine_gm.learning.schedule import Schedule, check_size
@@ -279,9 +279,10 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         if jit_compile is None:
             jit_compile = self.metric.compilable and network.prefers_one_program(predictor.device)
         pace = self.batch_size / rollouts.epochs if rollouts else self.update_period
+        clip = self.gradient_clip
+        clip = clip.paced(pace) if isinstance(clip, RisingClip) else clip
         optimizer = Optimizer(
-            *(self.optimizer.paced(pace), network.trainable),
-            *(self.gradient_clip, network.last.forecast_weights),
+            self.optimizer.paced(pace), network.trainable, clip, network.last.forecast_weights
         )
         given = predictor, loss, optimizer, spec, jit_compile
         if rollouts:

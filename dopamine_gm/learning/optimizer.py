@@ -10,6 +10,8 @@ import tensorflow as tf
 
 from dopamine_gm.errors import ConfigError, check_integer, check_number
 
+_MOST_DOUBLINGS = 64  # Keeps a clip finite in float32.
+
 
 @gin.configurable
 @dataclasses.dataclass(frozen=True)
@@ -87,13 +89,41 @@ class Adam:
         return dataclasses.replace(self, learning_rate=rate)
 
 
+@gin.configurable
+@dataclasses.dataclass(frozen=True)
+class RisingClip:
+    """A `gradient_clip` that is `first` for `after` steps, and then doubles every `doubling` steps.
+
+    A clip steadies early learning. But a batch with a rare outcome has a large gradient, so a clip
+    that still acted at the end of a run would leave the predicted chance of that outcome too low.
+    """
+
+    first: float
+    after: float
+    doubling: float
+
+    def __post_init__(self) -> None:
+        check_number("RisingClip.first", self.first)
+        check_number("RisingClip.after", self.after, ends="[)")
+        check_number("RisingClip.doubling", self.doubling)
+
+    def __call__(self, done: tf.Tensor) -> tf.Tensor:
+        doublings = tf.clip_by_value((done - self.after) / self.doubling, 0, _MOST_DOUBLINGS)
+        return self.first * 2**doublings
+
+    def paced(self, steps_per_update: float) -> "RisingClip":
+        """Counted in updates."""
+        after, doubling = self.after / steps_per_update, self.doubling / steps_per_update
+        return RisingClip(self.first, after, doubling)
+
+
 @dataclasses.dataclass
 class Optimizer:
     """Adam's state for some weights. Those named in `apart` are clipped by their own norm."""
 
     adam: Adam
     weights: dict[str, tf.Variable]
-    clip: float | None
+    clip: float | RisingClip | None
     apart: Collection[str] = ()
 
     def __post_init__(self) -> None:
@@ -139,13 +169,16 @@ class Optimizer:
         norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(each) for each in gradients.values()]))
         if self.clip is None:
             return gradients, norm
+        clip = self.clip
+        if isinstance(clip, RisingClip):
+            clip = clip(tf.cast(self.steps, tf.float32))
         if in_xla:
             # XLA fuses the product into Adam's step, while a branch would make a GPU wait.
-            factor = tf.where(norm > self.clip, self.clip / norm, 1.0)
+            factor = tf.where(norm > clip, clip / norm, 1.0)
             return {name: each * factor for name, each in gradients.items()}, norm
         clipped = tf.cond(
-            norm > self.clip,
-            lambda: {name: each * (self.clip / norm) for name, each in gradients.items()},
+            norm > clip,
+            lambda: {name: each * (clip / norm) for name, each in gradients.items()},
             lambda: gradients,
         )
         return clipped, norm

@@ -32,6 +32,7 @@ from tests.risky_tasks import (
     EarlyDisaster,
     Inventory,
     LateFeature,
+    RareLoss,
     Stamp,
 )
 from tests.tasks import Plain
@@ -369,6 +370,14 @@ def test_a_prize_that_no_warm_up_sees_is_predicted(tmp_path):
     last = dopamine_gm.train(tmp_path, gin_bindings=runs.FORCED, task=Corridor).policy.returns([11])
     assert float(last.mean()[0, 1]) == pytest.approx(55, abs=4)
     assert float(risk.CVaR(0.1)(last)[0, 1]) == pytest.approx(-50, abs=4)
+
+
+@pytest.mark.slow
+@pytest.mark.learns
+def test_a_loss_that_most_batches_lack_counts_in_full(tmp_path):
+    """Under a fixed `gradient_clip` of 10, about half of its expected cost goes missing."""
+    first = dopamine_gm.train(tmp_path, gin_bindings=runs.FORCED, task=RareLoss).policy.returns([0])
+    assert 1 - float(first.mean()[0, 0]) == pytest.approx(21 * RareLoss.CHANCE, rel=0.2)
 
 
 def test_centring_subtracts_each_pixels_mean_and_leaves_its_scale():

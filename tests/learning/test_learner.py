@@ -14,7 +14,7 @@ from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
 from dopamine_gm.agents.mmdqn import MMDQNAgent
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.learning import schedule, update_rules
-from dopamine_gm.learning.optimizer import Adam, FallingRate, Optimizer
+from dopamine_gm.learning.optimizer import Adam, FallingRate, Optimizer, RisingClip
 from dopamine_gm.networks.base import Inputs
 from dopamine_gm.networks.torso import Torso
 from dopamine_gm.plugin import baseline_networks
@@ -189,6 +189,18 @@ def test_a_falling_rate_equals_optaxs_in_both_libraries():
         optimizer.apply({"weight": tf.constant([3.0, -1.0])})
     # Under a constant gradient, each of Adam's steps is the rate.
     np.testing.assert_allclose(weight, [1 - sum(expected), -2 + sum(expected)], 1e-4)
+
+
+@pytest.mark.parametrize("in_xla", [False, True])
+def test_a_rising_clip_holds_and_then_doubles_until_it_lets_all_through(in_xla):
+    clip = RisingClip(first=1.0, after=8, doubling=4).paced(steps_per_update=4)
+    optimizer = Optimizer(Adam(beta1=0.0), {"weight": tf.Variable([0.0, 0.0])}, clip)
+    norms = []
+    for _ in range(7):
+        optimizer.apply({"weight": tf.constant([3.0, -4.0])}, in_xla)
+        norms.append(np.linalg.norm(optimizer.variables["m/weight"]))  # the clipped gradient
+    np.testing.assert_allclose(norms, [1, 1, 1, 2, 4, 5, 5], 1e-5)
+    assert np.isfinite(clip(tf.constant(1e9)))
 
 
 def test_the_update_is_the_same_with_the_hidden_layers_outside_xla():
