@@ -53,11 +53,12 @@ def at_first(policy: Any) -> Any:
     return policy.returns()[action]
 
 
-def year_of_the_press(policy: Any) -> str:
+def totals_of_the_press(policy: Any) -> str:
     from dopamine_gm import risk
 
     first = at_first(policy)
-    mean, cvar = press.mean_and_cvar(press.exact_chances(press.chooser(policy)))
+    chances = press.exact_chances(press.chooser(policy), policy.environment.env.unwrapped.weeks)
+    mean, cvar = press.mean_and_cvar(chances)
     predicted = f"{first.mean():,.0f} and {risk.CVaR(0.1)(first):,.0f}"
     return f"exact mean {mean:,.0f} and CVaR {cvar:,.0f}; predicted {predicted}"
 
@@ -94,8 +95,9 @@ def averse(measure: str, alpha: float) -> tuple[str, ...]:
 
 
 CASES = {
-    "press": Case("tests.press:Press", year_of_the_press),
-    "press_episode": Case("tests.press:Press", year_of_the_press, averse("EpisodeCVaR", 0.1)),
+    "press": Case("tests.press:Press", totals_of_the_press),
+    "press_episode": Case("tests.press:Press", totals_of_the_press, averse("EpisodeCVaR", 0.1)),
+    "press_long": Case("tests.press:SevenYears", totals_of_the_press),
     "press_rule": Case(
         "tests.press:CurrentRule", lambda policy: f"{at_first(policy).cdf(10_000):.1%} under 10,000"
     ),

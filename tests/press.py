@@ -14,7 +14,7 @@ _BREAKS = [
 ]
 _WEARS, _PAYS = [0.3, 0.2, 0], [(800, 1000, 1200), (600, 800, 1000), (-500,) * 3]
 _LOSS, _GRID = -20000, 100
-TOTALS = np.arange(-220_000, 90_000, _GRID)
+TOTALS = np.arange(-220_000, 440_000, _GRID)
 
 
 def _outcomes(wear, action):
@@ -32,6 +32,7 @@ class Press(gym.Env):
     """As most people write one: the observation has no time, and the year ends by `truncated`."""
 
     observation_space, action_space = gym.spaces.Discrete(LEVELS), gym.spaces.Discrete(3)
+    weeks = WEEKS
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -45,7 +46,13 @@ class Press(gym.Env):
                 break
         _, reward, self.wear = outcome
         self.week += 1
-        return self.wear, float(reward), False, self.week == WEEKS, {}
+        return self.wear, float(reward), False, self.week == self.weeks, {}
+
+
+class SevenYears(Press):
+    """Its episodes are several times as long as a rollout."""
+
+    weeks = 7 * WEEKS
 
 
 def current(wear):
@@ -80,11 +87,11 @@ class CurrentRule(Press):
         return super().step(current(self.wear))
 
 
-def exact_chances(choose):
+def exact_chances(choose, weeks=WEEKS):
     """Of each of TOTALS. `choose(week, wear, totals)` gives the action at each total so far."""
     chances = np.zeros((LEVELS, len(TOTALS)))
     chances[0, TOTALS == 0] = 1
-    for week in range(WEEKS):
+    for week in range(weeks):
         before, chances = chances, np.zeros_like(chances)
         for wear in range(LEVELS):
             (places,) = np.nonzero(before[wear] > 1e-12)

@@ -22,7 +22,7 @@ class Actor:
         rng: the generator behind exploration.
 
     Args:
-        persistence: the chance that a random action is taken again at the next step.
+        persistence: the chance that a random action is followed by another.
     """
 
     steps: np.ndarray
@@ -108,11 +108,16 @@ class Actor:
             self._stocks = self._stock.after(self._stocks, np.asarray(rewards))
 
     def choose(
-        self, greedy: Callable[[np.ndarray], np.ndarray], epsilon: float, spread: bool = False
+        self,
+        greedy: Callable[[np.ndarray], np.ndarray],
+        epsilon: float,
+        spread: bool = False,
+        repeats: bool = True,
     ) -> np.ndarray:
         """Actions [N]: random with chance `epsilon`, or else what `greedy` gives for `states`.
 
-        With `spread`, the lanes' own chances lie evenly around that, as widely as they can.
+        With `spread`, the lanes' own chances lie evenly around that, as widely as they can. If it
+        `repeats`, a lane that persists takes the same random action again, and else a new one.
         """
         # In plain Python, which for a few environments is several times as fast as NumPy.
         count = len(self.states)
@@ -130,7 +135,8 @@ class Actor:
         actions = np.empty(count, int) if len(exploring) == count else np.array(greedy(self.states))
         self._held.fill(-1)
         for lane in exploring:
-            drawn = repeated[lane] if lane in repeated else self._random_action(lane, rngs[lane])
+            is_same = repeats and lane in repeated
+            drawn = repeated[lane] if is_same else self._random_action(lane, rngs[lane])
             actions[lane] = self._held[lane] = drawn
         return actions
 

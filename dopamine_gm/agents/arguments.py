@@ -62,6 +62,8 @@ class Arguments:
         replay_scheme: 'uniform' or 'prioritized'.
         create_replay: called with the arguments of `Replay`, it gives an object like one.
         epsilon_persistence: the chance that a random action is repeated at the next step.
+        epsilon_repeat_period: after this many steps of training, each such repeat is a new random
+            action instead. With None it never is.
         epsilon_spread: some environments explore more than epsilon in training, and others less.
         gradient_clip: the largest global norm of the gradient, a `RisingClip`, or None.
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
@@ -109,6 +111,7 @@ class Arguments:
     epsilon_eval: float = 0.001
     epsilon_decay_period: int = 250_000
     epsilon_persistence: float = 0.0
+    epsilon_repeat_period: int | None = None
     epsilon_spread: bool = False
     optimizer: Adam = dataclasses.field(default_factory=Adam)
     gradient_clip: float | RisingClip | None = None
@@ -210,6 +213,8 @@ class Arguments:
         check_integer(f"{name}.num_envs", self.num_envs)
         check_schedule(name, self, self.observation_shape)
         check_number(f"{name}.epsilon_persistence", self.epsilon_persistence, 0, 1, "[)")
+        if self.epsilon_repeat_period is not None:
+            check_integer(f"{name}.epsilon_repeat_period", self.epsilon_repeat_period, 0)
         check_flag(f"{name}.epsilon_spread", self.epsilon_spread)
         self._check_traces(name)
         if self.experience is None:

@@ -176,7 +176,9 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
     def act(self, observations: np.ndarray, starts: Sequence[bool]) -> np.ndarray:
         actor, predictor, epsilon = self._actor, self._predictor, self._epsilon()
         actor.see(observations, starts, self.legal)
-        choose = functools.partial(actor.choose, spread=self.epsilon_spread and not self.eval_mode)
+        spread, period = self.epsilon_spread and not self.eval_mode, self.epsilon_repeat_period
+        repeats = period is None or self.schedule.steps < period
+        choose = functools.partial(actor.choose, spread=spread, repeats=repeats)
         if self.experience and not self.eval_mode:
             actor.vary_first_stocks(starts, epsilon)
             best, outputs = self._best_and_outputs(actor.now)

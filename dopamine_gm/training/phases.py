@@ -14,6 +14,7 @@ from dopamine_gm.errors import ConfigError, check_flag, check_integer
 from dopamine_gm.runs.history import Episode
 from dopamine_gm.training.bindings import RunnerBindings
 from dopamine_gm.training.rounds import Rounds
+from dopamine_gm.training.staggering import Stagger
 from dopamine_gm.training.unfinished import Unfinished
 
 PHASES = ("train", "eval")
@@ -30,10 +31,12 @@ class Plan:
     evaluation_episodes: int | None = None
     num_envs: Any = 1
     num_eval_envs: int | None = None
+    staggers: bool = False
 
     def __post_init__(self) -> None:
         check_integer("seed", self.seed, 0, 2**32 - 1)
         check_flag("ResumableRunner.exact_steps", self.exact_steps)
+        check_flag("ResumableRunner.staggers", self.staggers)
         if (count := self.evaluation_episodes) is not None:
             check_integer("ResumableRunner.evaluation_episodes", count, 1, MAX_EPISODES)
         self._is_auto = self.num_envs == "auto"
@@ -79,6 +82,7 @@ class Phase(Rounds):
         self.actions = array.array("i")  # every round's, one after another
         self._stops = self.trains and (plan.exact_steps or self.width > 1)
         self._count = None if self.trains else plan.evaluation_episodes
+        self._stagger = Stagger(self.width) if self.trains and plan.staggers else None
         self._checksum = 0
         sequence = np.random.SeedSequence([plan.seed, iteration, PHASES.index(name)])
         first, self.agent_seed, *others = sequence.generate_state(1 + self.width).tolist()
@@ -128,7 +132,17 @@ class Phase(Rounds):
         self.episodes += self.ended.values()
         if self._stops and not self.runs_on and self.is_over:
             return outcomes._replace(ends=[True] * self.width)  # To the agent, they time out.
+        for lane in self._stagger.due(self.ended, self.lengths) if self._stagger else ():
+            self._abandon(lane, outcomes)
         return outcomes
+
+    def _abandon(self, lane: int, outcomes: Outcomes) -> None:
+        """Its episode times out with no score. A new seed leaves that out of the lane's trail."""
+        self.playing = [each for each in self.playing if each != lane]
+        self._unused_seeds[lane] = int(
+            np.random.SeedSequence(self._seeds[lane]).generate_state(1)[0]
+        )
+        outcomes.ends[lane] = True
 
     def _seed_new(self, lanes: Sequence[int]) -> None:
         if seeds := {x: self._unused_seeds.pop(x) for x in lanes if x in self._unused_seeds}:

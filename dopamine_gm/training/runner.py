@@ -54,6 +54,8 @@ class ResumableRunner(Plan):
         num_envs: how many environments train side by side. Every count stays one of single steps.
             'auto' is 16, with 4 for evaluation, or 1 for a task of which no copy can be made.
         num_eval_envs: the same for evaluation. None is `num_envs`.
+        staggers: where training's environments end long episodes together, their next ones are
+            cut short at different steps, so that a rollout holds all parts of an episode.
         save_minutes: the iteration under way is saved this often, and on a signal to stop. None
             saves it only then.
         initial_weights: the folder of a run whose latest weights a new run starts from.

@@ -129,6 +129,18 @@ def test_repeats_leave_the_share_of_random_actions_as_it_is(persistence):
     assert repeats.mean() == pytest.approx(persistence, abs=0.02)
 
 
+def test_after_their_period_random_actions_still_come_together_but_are_drawn_anew():
+    given = {"epsilon_persistence": 0.9, "epsilon_repeat_period": 100, "epsilon_eval": 0.5}
+    agent = GMDQNAgent(**SETTINGS | given | {"num_actions": 200, "eval_mode": True})
+    seen = np.zeros((50, *agent.observation_shape), agent.observation_dtype)
+    for agent.schedule.steps, chance in [(99, 0.9), (100, 0)]:
+        actions = np.array([agent.act(seen, [False] * 50) for _ in range(100)])
+        is_random = actions != np.bincount(actions.ravel()).argmax()
+        assert is_random[1:][is_random[:-1]].mean() == pytest.approx(0.9, abs=0.04)
+        is_same = (actions[1:] == actions[:-1])[is_random[:-1]]
+        assert is_same.mean() == pytest.approx(chance, abs=0.04)
+
+
 def test_every_step_is_learned_from_once():
     agent = GMDQNAgent(**SETTINGS | {"experience": Rollouts(8), "batch_size": 4})
     learned, observe = [], agent.observe
