@@ -32,6 +32,7 @@ _LEAST_WEIGHT = 1e-30
 _FAR = 10.0  # in stddevs
 _ON_WEIGHTS = 2.0  # how hard the log loss pulls on weights, beside means and stddevs
 _LIGHT = 1e-3  # Below this, a weight's pull grows no further.
+_APART = 0.2  # how hard merged components push, beside the pull of an outcome a stddev away
 
 
 @gin.configurable
@@ -135,6 +136,24 @@ def log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
     on_weights = _ON_WEIGHTS * (on_weights - weights) * tf.math.rsqrt(weights + _LIGHT)
     pulls = on_weights * log_weights + on_means * p.means + on_stddevs * log_stddevs
     return numerics.with_gradient_of(-tf.reduce_sum(pulls, -1), value)
+
+
+def crowding(p: GaussianMixture) -> tf.Tensor:
+    """Zeros [B], with a gradient that gently parts the means of components that are nearly alike.
+
+    Components that have merged get equal gradients from any loss. They can stay one Gaussian
+    for a whole run, even where the outcomes have two modes. The pushes cancel, so they move no
+    mixture's mean, and each ends once the two means are a stddev apart.
+    """
+    weights, means, stddevs = map(tf.stop_gradient, (p.weights, p.means, p.stddevs))
+    # Axes from here on: batch, the component that is pushed, the one that pushes it.
+    narrower = tf.minimum(stddevs[:, :, None], stddevs[:, None])
+    wider = tf.maximum(stddevs[:, :, None], stddevs[:, None])
+    gaps = (means[:, :, None] - means[:, None]) / narrower
+    overlaps = tf.nn.relu(1 - tf.abs(gaps)) * tf.square(narrower / wider)
+    pushes = weights[:, :, None] * weights[:, None] * tf.sign(gaps) * overlaps / tf.sqrt(wider)
+    pulls = _APART * tf.reduce_sum(tf.reduce_sum(pushes, -1) * p.means, -1)
+    return numerics.with_gradient_of(-pulls, tf.zeros_like(pulls))
 
 
 def _normal_sizes(rows: int, columns: int) -> np.ndarray:

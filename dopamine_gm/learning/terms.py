@@ -16,7 +16,7 @@ from dopamine_gm.experience.steps import Steps, Transitions
 from dopamine_gm.learning.targets import AmongLegal, Double, Returns, Target
 from dopamine_gm.learning.traces import Trace
 from dopamine_gm.learning.update_rules import UpdateRule
-from dopamine_gm.losses import log_loss
+from dopamine_gm.losses import crowding, log_loss
 from dopamine_gm.metrics import Metric
 from dopamine_gm.networks.base import Network
 from dopamine_gm.risk import Mean, RiskMeasure
@@ -211,7 +211,10 @@ def distance(metric: Metric) -> Loss:
 
 
 def likelihood(weight: float) -> Loss:
-    return lambda pair: weight * log_loss(pair.prediction, pair.target)
+    def loss(pair: Pair) -> tf.Tensor:
+        return weight * (log_loss(pair.prediction, pair.target) + crowding(pair.prediction))
+
+    return loss
 
 
 def emphasised(loss: Loss) -> Loss:

@@ -302,6 +302,40 @@ def test_the_log_loss_leaves_the_right_mixture_alone(seed):
     np.testing.assert_allclose(tf.convert_to_tensor(tape.gradient(loss, free)), 0, atol=2e-3)
 
 
+@given(seeds)
+def test_crowding_parts_merged_components_and_moves_no_mean(seed):
+    weights = np.random.default_rng(seed).dirichlet([3, 3, 3, 3]).astype(np.float32)
+    means = tf.Variable([[0.0, 1e-3, 0.5, 2.6]])
+    with tf.GradientTape() as tape:
+        loss = losses.crowding(GaussianMixture(weights[None], means, np.float32([[2, 2, 2, 2]])))
+    steps = -tape.gradient(loss, means)[0].numpy()
+    assert float(loss[0]) == 0
+    assert steps[0] < 0 < steps[2]
+    assert steps[3] == 0
+    assert steps.sum() == pytest.approx(0, abs=1e-7)
+
+
+def test_merged_components_come_apart_for_an_outcome_with_two_modes():
+    """They start as the best single Gaussian, where the log loss alone is nearly flat."""
+    q = repeated([0.7, 0.3], [8.0, -4.0], [0.5, 0.5])
+
+    def steps_to_part(loss):
+        free = tf.Variable([[0.0, 0.0], [4.401, 4.399], [1.7, 1.7]])
+
+        @tf.function
+        def descend():
+            with tf.GradientTape() as tape:
+                p = repeated(tf.nn.softmax(free[0]), free[1], tf.exp(free[2]))
+                value = tf.reduce_mean(loss(terms.Pair(p, q, None)))
+            free.assign_sub([[0.1], [1.0], [0.1]] * tape.gradient(value, free))
+            return tf.abs(free[1, 0] - free[1, 1])
+
+        return next((step for step in range(1000) if descend() > 6), 1000)
+
+    alone = steps_to_part(lambda pair: losses.log_loss(*pair[:2]))
+    assert steps_to_part(terms.likelihood(1.0)) < alone / 3
+
+
 def paying(rewards, ends=False):
     return Outcomes(rewards, [None] * len(rewards), [ends] * len(rewards), [ends] * len(rewards))
 
