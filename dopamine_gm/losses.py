@@ -32,7 +32,7 @@ _LEAST_WEIGHT = 1e-30
 _FAR = 10.0  # in stddevs
 _ON_WEIGHTS = 2.0  # how hard the log loss pulls on weights, beside means and stddevs
 _LIGHT = 1e-3  # Below this, a weight's pull grows no further.
-_APART = 0.2  # how hard merged components push, beside the pull of an outcome a stddev away
+_APART = 1.0  # Merged components push as hard as an outcome a stddev away pulls.
 
 
 @gin.configurable
@@ -139,7 +139,7 @@ def log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
 
 
 def crowding(p: GaussianMixture) -> tf.Tensor:
-    """Zeros [B], with a gradient that gently parts the means of components that are nearly alike.
+    """Zeros [B], with a gradient that parts the means of components that are nearly alike.
 
     Components that have merged get equal gradients from any loss. They can stay one Gaussian
     for a whole run, even where the outcomes have two modes. The pushes cancel, so they move no
