@@ -132,17 +132,17 @@ class Phase(Rounds):
         self.episodes += self.ended.values()
         if self._stops and not self.runs_on and self.is_over:
             return outcomes._replace(ends=[True] * self.width)  # To the agent, they time out.
-        for lane in self._stagger.due(self.ended, self.lengths) if self._stagger else ():
-            self._abandon(lane, outcomes)
+        if self._stagger and (cut := self._stagger.due(self.ended, self.lengths)):
+            self._abandon(cut)
+            return outcomes._replace(ends=[end or x in cut for x, end in enumerate(outcomes.ends)])
         return outcomes
 
-    def _abandon(self, lane: int, outcomes: Outcomes) -> None:
-        """Its episode times out with no score. A new seed leaves that out of the lane's trail."""
-        self.playing = [each for each in self.playing if each != lane]
-        self._unused_seeds[lane] = int(
-            np.random.SeedSequence(self._seeds[lane]).generate_state(1)[0]
-        )
-        outcomes.ends[lane] = True
+    def _abandon(self, lanes: Sequence[int]) -> None:
+        """Their episodes get no score. A new seed leaves each out of its lane's trail."""
+        self.playing = [lane for lane in self.playing if lane not in lanes]
+        for lane in lanes:
+            seeds = np.random.SeedSequence(self._seeds[lane]).generate_state(1)
+            self._unused_seeds[lane] = int(seeds[0])
 
     def _seed_new(self, lanes: Sequence[int]) -> None:
         if seeds := {x: self._unused_seeds.pop(x) for x in lanes if x in self._unused_seeds}:
