@@ -7,26 +7,22 @@ import pytest
 import dopamine_gm
 from dopamine_gm import risk
 from tests import press, runs
+from tests.tasks import Plain
 from tests.training.test_stopping import run_for
 
 STAGGERS = "ResumableRunner.staggers = True"
 
 
-class Fixed(gym.Env):
+class Fixed(Plain):
     """It shows its step and some noise, and pays 1 for each step."""
 
-    observation_space, action_space = gym.spaces.Box(0, 100, (2,)), gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Box(0, 100, (2,))
 
     def __init__(self, length=80):
         self.length = length
 
     def observe(self):
         return np.float32([self.time, self.np_random.random()])
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.time = 0
-        return self.observe(), {}
 
     def step(self, action):
         self.time += 1
