@@ -111,6 +111,12 @@ class Scaling:
         return self.variables.get("mean_length", 0.0)
 
     @property
+    def settled_episode_length(self) -> float | None:
+        """The last mean that was measured, once the units have stopped following the task."""
+        has_settled = self._survey and not self._is_following
+        return float(self.values["mean_length"]) if has_settled else None
+
+    @property
     def needs_float64(self) -> bool:
         """Whether float32 would round away much of a feature's spread."""
         offset, spread = self.values["offset"], self.values["spread"]

@@ -65,6 +65,9 @@ class Arguments:
         epsilon_repeat_period: after this many steps of training, each such repeat is a new random
             action instead. With None it never is.
         epsilon_spread: some environments explore more than epsilon in training, and others less.
+        epsilon_per_episode: once the `units` have stopped following the task, epsilon rises to
+            give this many random actions in an episode, but not past a half. It does not apply
+            under `EpisodeCVaR`.
         gradient_clip: the largest global norm of the gradient, a `RisingClip`, or None.
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
         tf_device: such as '/gpu:0'. None takes a GPU if there is one.
@@ -113,6 +116,7 @@ class Arguments:
     epsilon_persistence: float = 0.0
     epsilon_repeat_period: int | None = None
     epsilon_spread: bool = False
+    epsilon_per_episode: float = 0.0
     optimizer: Adam = dataclasses.field(default_factory=Adam)
     gradient_clip: float | RisingClip | None = None
     precision: str = "float32"
@@ -216,6 +220,7 @@ class Arguments:
         if self.epsilon_repeat_period is not None:
             check_integer(f"{name}.epsilon_repeat_period", self.epsilon_repeat_period, 0)
         check_flag(f"{name}.epsilon_spread", self.epsilon_spread)
+        check_number(f"{name}.epsilon_per_episode", self.epsilon_per_episode, ends="[)")
         self._check_traces(name)
         if self.experience is None:
             check_replay(self, max(self.trace.horizons[-1], self.forecast_trace.horizons[-1]))

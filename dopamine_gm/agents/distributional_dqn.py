@@ -40,6 +40,7 @@ from dopamine_gm.networks.heads import Head
 from dopamine_gm.networks.keras_network import KerasNetwork, allow_gin_classes
 from dopamine_gm.networks.last_layers import Design
 
+_MOST_LATE_EPSILON = 0.5  # Under `epsilon_spread`, one environment then still never explores.
 _NOT_THE_RETURN = (
     "Munchausen's distributions include its log-policy terms, so they are not those of the return. "
     "For those, train with the agent's forecast = @Forecast()."
@@ -137,6 +138,7 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
             has_learned=self.for_acting or bool(self.learner.optimizer.steps.numpy()),
             figures=self.schedule.figures,
             replay_bytes=nbytes(self.learner.spec, self.replay_capacity) if has_replay else 0,
+            has_rollouts=bool(self.experience),
             parts=parts,
             device=devices.describe(predictor.device),
             device_setting=self.tf_device and f"tf_device is {self.tf_device!r}",
@@ -251,7 +253,11 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
             return self.epsilon_eval
         period, step = self.epsilon_decay_period, self.schedule.steps
         warm_up = 0 if self.experience else self.min_replay_history
-        return self.epsilon_fn(period, step, warm_up, self.epsilon_train)
+        epsilon = self.epsilon_fn(period, step, warm_up, self.epsilon_train)
+        length = self._predictor.scaling.settled_episode_length
+        if not length or self._predictor.stock:
+            return epsilon
+        return max(epsilon, min(self.epsilon_per_episode / length, _MOST_LATE_EPSILON))
 
     def _create_learner(self) -> Learner:
         predictor, rollouts = self._predictor, self.experience

@@ -31,6 +31,7 @@ class AgentInfo:
     # The latest that it wrote for TensorBoard, which callbacks get too.
     figures: Mapping[str, float] = dataclasses.field(default_factory=dict)
     replay_bytes: int = 0  # the memory of its replay once full
+    has_rollouts: bool = False  # whether it learns from its latest play alone
     parts: tuple[str, ...] = ()  # what its method's name adds to its title, such as ('Energy',)
     preference: np.ndarray | None = None  # for vector rewards, each objective's weight
     samples_returns: bool = False  # whether `returns` gives random draws, as IQN does

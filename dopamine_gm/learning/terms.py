@@ -13,10 +13,10 @@ from dopamine_gm.acting.predictor import best_action
 from dopamine_gm.acting.state import State
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.experience.steps import Steps, Transitions
+from dopamine_gm.learning.likelihood import crowding, half_blurred, log_loss
 from dopamine_gm.learning.targets import AmongLegal, Double, Returns, Target
 from dopamine_gm.learning.traces import Trace
 from dopamine_gm.learning.update_rules import UpdateRule
-from dopamine_gm.losses import crowding, log_loss
 from dopamine_gm.metrics import Metric
 from dopamine_gm.networks.base import Network
 from dopamine_gm.risk import Mean, RiskMeasure
@@ -212,7 +212,8 @@ def distance(metric: Metric) -> Loss:
 
 def likelihood(weight: float) -> Loss:
     def loss(pair: Pair) -> tf.Tensor:
-        return weight * (log_loss(pair.prediction, pair.target) + crowding(pair.prediction))
+        fit = log_loss(half_blurred(pair.prediction), half_blurred(pair.target))
+        return weight * (fit + crowding(pair.prediction))
 
     return loss
 

@@ -15,6 +15,11 @@ _TAIL_SERIES = [1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.31938153
 _IS_PORTABLE = contextvars.ContextVar("is_portable", default=False)
 
 
+def log_of_weights(weights: tf.Tensor) -> tf.Tensor:
+    """It stays finite in float32, as does its gradient, where a weight has underflowed."""
+    return tf.math.log(weights + 1e-30)
+
+
 def normal_pdf(z: tf.Tensor) -> tf.Tensor:
     return tf.exp(-0.5 * tf.square(z)) / math.sqrt(2 * math.pi)
 

@@ -31,12 +31,13 @@ class Plan:
     evaluation_episodes: int | None = None
     num_envs: Any = 1
     num_eval_envs: int | None = None
-    staggers: bool = False
+    staggers: bool | None = None
 
     def __post_init__(self) -> None:
         check_integer("seed", self.seed, 0, 2**32 - 1)
         check_flag("ResumableRunner.exact_steps", self.exact_steps)
-        check_flag("ResumableRunner.staggers", self.staggers)
+        if self.staggers is not None:
+            check_flag("ResumableRunner.staggers", self.staggers)
         if (count := self.evaluation_episodes) is not None:
             check_integer("ResumableRunner.evaluation_episodes", count, 1, MAX_EPISODES)
         self._is_auto = self.num_envs == "auto"

@@ -55,7 +55,8 @@ class ResumableRunner(Plan):
             'auto' is 16, with 4 for evaluation, or 1 for a task of which no copy can be made.
         num_eval_envs: the same for evaluation. None is `num_envs`.
         staggers: where training's environments end long episodes together, their next ones are
-            cut short at different steps, so that a rollout holds all parts of an episode.
+            cut short at different steps, so that a rollout holds all parts of an episode. None
+            does that for an agent that learns from rollouts.
         save_minutes: the iteration under way is saved this often, and on a signal to stop. None
             saves it only then.
         initial_weights: the folder of a run whose latest weights a new run starts from.
@@ -101,6 +102,8 @@ class ResumableRunner(Plan):
             # The names under which Dopamine's notebooks reach into a runner.
             self._environment, self._agent = self.environment, self.agent
             self._info, self.usage = self.agent.info, usage.current()
+            if self.staggers is None:
+                self.staggers = self._info.has_rollouts
             if self.environment.never_ends and self._info.gamma == 1:
                 raise ConfigError(
                     "With never_ends = True and gamma = 1, returns would grow without limit. Lower "

@@ -1,7 +1,7 @@
 """Spreads out environments whose long episodes keep in step with one another.
 
 Where every episode has the same length, a rollout would hold only one stretch of it. The network
-would then forget the other stretches, and predict too mild a tail.
+would then forget the other stretches, and predict too mild a tail or lose its policy.
 """
 
 from collections.abc import Mapping, Sequence

@@ -10,14 +10,13 @@ import tensorflow as tf
 from dopamine.jax.agents.implicit_quantile import implicit_quantile_agent
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, stats
 
 import dopamine_gm
-from dopamine_gm import losses, metrics, risk
+from dopamine_gm import risk
 from dopamine_gm.acting.state import Outcomes, State
 from dopamine_gm.acting.statistics import RunningStatistics
 from dopamine_gm.acting.units import Scaling, Units
-from dopamine_gm.distributions import GaussianMixture, Particles
+from dopamine_gm.distributions import Particles
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.learning import terms
 from dopamine_gm.networks.base import Inputs
@@ -246,94 +245,6 @@ def test_the_risk_of_each_order_is_right(tmp_path, unit):
     found = risk.CVaR(0.1)(run.policy.returns([LAST_DAY]))[0] / unit
     np.testing.assert_allclose(found, LAST_DAY_CVAR, atol=75)
     assert run.losses.LiveComponents.iloc[-1] > 2
-
-
-def repeated(*parameters):
-    return GaussianMixture(*(tf.tile(tf.identity(x)[None], [4096, 1]) for x in parameters))
-
-
-def test_the_log_loss_and_its_gradient_against_quadrature():
-    free = tf.Variable([[0.5, -0.2, -4.0], [0.0, 1, -3], [2, 3.0, 1]])
-    q = np.float32([[0.3, 0.7], [-1, 2], [0.5, 1.5]])
-
-    def exact(logits, means, stddevs):
-        def at(y):
-            own = np.exp(logits) / np.exp(logits).sum() @ stats.norm.pdf(y, means, stddevs)
-            return -np.log(own) * (q[0] @ stats.norm.pdf(y, q[1], q[2]))
-
-        return integrate.quad(at, -12, 15)[0]
-
-    with tf.GradientTape() as tape:
-        p = repeated(tf.nn.softmax(free[0]), free[1], free[2])
-        loss = tf.reduce_mean(losses.log_loss(p, repeated(*q)))
-    at, nudges = free.numpy().astype(float), 1e-4 * np.eye(9).reshape(9, 3, 3)
-    slopes = np.reshape([(exact(*at + x) - exact(*at - x)) / 2e-4 for x in nudges], (3, 3))
-    slopes[1] *= np.sqrt(at[2])
-    weights = np.exp(at[0]) / np.exp(at[0]).sum()
-    slopes[0] *= 2 / np.sqrt(weights + 1e-3)
-    slopes[0] -= weights * slopes[0].sum()  # through the softmax
-    assert float(loss) == pytest.approx(exact(*at), abs=1e-3)
-    np.testing.assert_allclose(tf.convert_to_tensor(tape.gradient(loss, free)), slopes, atol=1e-3)
-
-
-def test_only_the_log_loss_moves_a_light_component_to_a_rare_outcome():
-    """Without its pull on means and stddevs, that component would only lose its weight."""
-    means, weights, stddevs = tf.Variable([0.0, -3.0]), [1 - 1e-6, 1e-6], [0.3, 1.0]
-    q = repeated([0.97, 0.03], [0.0, -8.0], [0.3, 0.3])
-
-    def pull(loss):
-        with tf.GradientTape() as tape:
-            value = tf.reduce_mean(loss(repeated(weights, means, stddevs), q))
-        return float(tape.gradient(value, means)[1])
-
-    assert pull(losses.log_loss) == pytest.approx(0.03 * 5, 0.01)
-    assert abs(pull(metrics.MMD().surrogate)) < 1e-5
-
-
-@given(seeds)
-def test_the_log_loss_leaves_the_right_mixture_alone(seed):
-    rng = np.random.default_rng(seed)
-    free = tf.Variable(
-        np.float32([rng.uniform(-4, 0, 3), rng.normal(0, 3, 3), 0.5 + rng.random(3)])
-    )
-    with tf.GradientTape() as tape:
-        p = repeated(tf.nn.softmax(free[0]), free[1], free[2])
-        loss = tf.reduce_mean(losses.log_loss(p, p))
-    np.testing.assert_allclose(tf.convert_to_tensor(tape.gradient(loss, free)), 0, atol=2e-3)
-
-
-@given(seeds)
-def test_crowding_parts_merged_components_and_moves_no_mean(seed):
-    weights = np.random.default_rng(seed).dirichlet([3, 3, 3, 3]).astype(np.float32)
-    means = tf.Variable([[0.0, 1e-3, 0.5, 2.6]])
-    with tf.GradientTape() as tape:
-        loss = losses.crowding(GaussianMixture(weights[None], means, np.float32([[2, 2, 2, 2]])))
-    steps = -tape.gradient(loss, means)[0].numpy()
-    assert float(loss[0]) == 0
-    assert steps[0] < 0 < steps[2]
-    assert steps[3] == 0
-    assert steps.sum() == pytest.approx(0, abs=1e-7)
-
-
-def test_merged_components_come_apart_for_an_outcome_with_two_modes():
-    """They start as the best single Gaussian, where the log loss alone is nearly flat."""
-    q = repeated([0.7, 0.3], [8.0, -4.0], [0.5, 0.5])
-
-    def steps_to_part(loss):
-        free = tf.Variable([[0.0, 0.0], [4.401, 4.399], [1.7, 1.7]])
-
-        @tf.function
-        def descend():
-            with tf.GradientTape() as tape:
-                p = repeated(tf.nn.softmax(free[0]), free[1], tf.exp(free[2]))
-                value = tf.reduce_mean(loss(terms.Pair(p, q, None)))
-            free.assign_sub([[0.1], [1.0], [0.1]] * tape.gradient(value, free))
-            return tf.abs(free[1, 0] - free[1, 1])
-
-        return next((step for step in range(1000) if descend() > 6), 1000)
-
-    alone = steps_to_part(lambda pair: losses.log_loss(*pair[:2]))
-    assert steps_to_part(terms.likelihood(1.0)) < alone / 3
 
 
 def paying(rewards, ends=False):

@@ -11,11 +11,13 @@ import dopamine_gm
 from dopamine_gm import cli
 from dopamine_gm.acting.actor import Actor
 from dopamine_gm.acting.state import Outcomes, State
+from dopamine_gm.acting.units import Units
 from dopamine_gm.agents.gm_dqn import GMDQNAgent
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.experience.rollouts import RolloutBuffer, Rollouts
 from dopamine_gm.experience.steps import Spec
 from dopamine_gm.learning.optimizer import FallingRate
+from dopamine_gm.risk import EpisodeCVaR
 from tests import runs
 from tests.agents.test_learning import on_toy, returns_at
 from tests.learning.test_traces import LANES, ROUNDS, SETTINGS, play
@@ -139,6 +141,25 @@ def test_after_their_period_random_actions_still_come_together_but_are_drawn_ane
         assert is_random[1:][is_random[:-1]].mean() == pytest.approx(0.9, abs=0.04)
         is_same = (actions[1:] == actions[:-1])[is_random[:-1]]
         assert is_same.mean() == pytest.approx(chance, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("length", "more", "late"),
+    [(4, {}, 0.5), (10, {}, 0.3), (40, {}, 0.1), (10, {"risk": EpisodeCVaR()}, 0.1)],
+)
+def test_short_episodes_explore_more_once_the_units_have_settled(length, more, late):
+    given = {"epsilon_fn": lambda *_: 0.1, "epsilon_per_episode": 3, "num_actions": 200}
+    given |= {"units": Units(follow_steps=8000), "num_envs": 100, "min_replay_history": 10**5}
+    agent = GMDQNAgent(**SETTINGS | given | more | {"replay_capacity": 2 * 10**5})
+    seen, shares = np.zeros((100, 5), np.float32), []
+    for step in range(160):
+        times = (step + np.arange(100)) % length
+        actions, ends = agent.act(seen, (times == 0) | (step == 0)), times == length - 1
+        agent.observe(Outcomes(np.zeros(100), seen, ends, ends))
+        agent._predictor.scaling.settle()
+        shares.append(np.mean(actions != np.bincount(actions).argmax()))
+    assert np.mean(shares[:80]) == pytest.approx(0.1, abs=0.02)
+    assert np.mean(shares[80:]) == pytest.approx(late, abs=0.02)
 
 
 def test_every_step_is_learned_from_once():

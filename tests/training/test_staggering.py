@@ -56,6 +56,14 @@ def test_long_episodes_are_cut_once_as_time_outs_with_no_score(tmp_path, length,
     assert len(set(before[-4:])) == len(cuts) + 1
 
 
+@pytest.mark.parametrize(("more", "episodes"), [([], 5), (["ResumableRunner.staggers = False"], 8)])
+def test_an_agent_with_rollouts_is_staggered_unless_that_is_turned_off(tmp_path, more, episodes):
+    """Of the four second episodes, only the one that is not cut has ended by step 160."""
+    more = [*more, "GMDQNAgent.experience = @Rollouts()"]
+    runner = runs.run(tmp_path, "cartpole/gm_dqn", [*bindings(160, 1), *more])
+    assert len(runner.history.logs["iteration_0"]["train_episode_returns"]) == episodes
+
+
 def test_a_staggered_run_is_the_same_wherever_it_is_stopped(tmp_path, capsys):
     """Its iterations end before some cuts are due, and in the very round of another."""
     given = [*bindings(60, 6), STAGGERS]
