@@ -34,7 +34,9 @@ class Steps(NamedTuple):
     rewards: Any  # [B, T] or [B, T, objectives] of float32, and 0 after the episode's end
     lengths: Any  # [B] of int32: how many of the T steps the episode, or the rollout, still had
     ends: Any  # [B] of int32: 1 if the last of those really ended it, and 0 for a time-out or none
-    weights: Any = None  # [B] of float32, unless all count alike
+    # [B] of float32, unless all count alike. A replay's weights undo its priorities, in every loss.
+    # Those of rollouts stress exploration's steps, and only in the losses that are `emphasised`.
+    weights: Any = None
     # The same stretches, each ended before its first later action that was not the policy's. Only
     # rollouts know those. It leaves out the states at time 0.
     cut: "Steps | None" = None

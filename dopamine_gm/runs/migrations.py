@@ -82,8 +82,6 @@ def _manifest(stored: dict[str, Any]) -> dict[str, Any]:
         "modules": {},
         "parent": None,
         "learned": True,
-    }
-    added |= {
         "best_iteration": max(range(len(scores)), key=by_mean, default=0),
         "task": None,
         "task_info": None,
