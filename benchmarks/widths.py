@@ -33,9 +33,7 @@ class Case(NamedTuple):
 CASES = {
     "minatar_4": Case("minatar/gm_dqn", FOUR),
     "minatar_16": Case("minatar/gm_dqn", SIXTEEN),
-    "atari_1": Case("gm_dqn", [], "qr_dqn"),
     "atari_4": Case("gm_dqn", FOUR, "qr_dqn"),
-    "atari_4_onednn": Case("gm_dqn", [*FOUR, "GMDQNAgent.jit_hidden = False"], "qr_dqn"),
     "atari_16": Case("gm_dqn", SIXTEEN, "qr_dqn"),
     "atari_4_mmdqn": Case("mmdqn", FOUR, "qr_dqn"),
     "atari_16_mmdqn": Case("mmdqn", SIXTEEN, "qr_dqn"),

@@ -161,6 +161,8 @@ class Subject:
 
         started = time.perf_counter()
         if self.bundled:
+            # Dopamine pickles its replay's attributes, and our hook for time-outs cannot be.
+            vars(self.bundled._replay).pop("is_valid_transition", None)
             bundle = self.bundled.bundle_and_checkpoint(str(self.runner.folder.path), 0)
             (self.runner.folder.path / "ckpt.0").write_bytes(pickle.dumps(bundle))
         else:
