@@ -1,9 +1,10 @@
-"""Writes each contender's programs for Asterix, their inputs, and the CPU's results."""
+"""Writes each agent's programs, their inputs, and the CPU's results."""
 
-import json
+import argparse
+import functools
 import re
-import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,131 +12,171 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.gpu import STORED_SIZE, first_value, sample
+from benchmarks.gpu import PEERS, STORED_SIZE, Exported, first_value, lowering
 from benchmarks.speed import CONTENDERS
+from dopamine_gm import risk
 from dopamine_gm.acting.state import State
 from dopamine_gm.environments import AtariEnvironment
 from dopamine_gm.environments.pool import Pool
 from dopamine_gm.experience.replay import Replay
-from dopamine_gm.experience.steps import Spec
-from dopamine_gm.learning import packing
+from dopamine_gm.experience.steps import Spec, Steps
 from dopamine_gm.training.rounds import Rounds
 from dopamine_gm.training.runner import ResumableRunner
 
-BATCH_SIZES, ACTION_WIDTHS = (32, 128, 512), (1, 16, 256)
-# Those that are not ours, that differ only on a CPU, or whose batches have another layout.
-_LEFT_OUT = re.compile("qr_dqn|iqn|side_xla|prioritized|forecast")
-PROGRAMS = {name: each for name, each in CONTENDERS.items() if not _LEFT_OUT.search(name)} | {
+Jobs = Iterator[tuple[str, Exported]]
+
+BATCH_SIZES, ACTION_WIDTHS = (32, 256), (1, 64)
+# Those that differ only on a CPU, or whose batches have another layout.
+_LEFT_OUT = re.compile("side_xla|prioritized|forecast")
+FROM_REPLAY = {name: each for name, each in CONTENDERS.items() if not _LEFT_OUT.search(name)} | {
     "gm_cvar": ("gm_dqn", ["GMDQNAgent.risk = @CVaR()", "CVaR.alpha = 0.1"]),
     "gm_munchausen": ("gm_dqn", ["GMDQNAgent.target = @Munchausen()"]),
 }
+# The others differ from these only in their losses, and so act by the same programs.
+ACTING = ("gm_energy", "gm_expectile", "gm_cvar", "mmdqn_multiquadric")
+FROM_ROLLOUTS = {
+    "atari_gm_fast": "atari/gm_dqn_fast",
+    "atari_mmdqn_fast": "atari/mmdqn_fast",
+    "minatar_gm_fast": "minatar/gm_dqn_fast",
+}
+# These are trained first, since rounding matters most where a mixture has narrow, rare components.
+OWN_TASKS = {
+    "press": ["game = 'tests.press:Press'", "GMDQNAgent.risk = @EpisodeCVaR()"],
+    "taxi": ["game = 'Taxi-v4'"],
+}
+TRAINING_STEPS = 200_000
+# Over a rollout, a tiny rate keeps rounding from growing, while the moments sum every gradient.
+STILL = ["ResumableRunner.num_envs = 1", "learning_rate = 1e-12"]
 
-# These learn from a whole rollout in one call, in minibatches of each batch size.
-FROM_ROLLOUTS = ("gm_dqn_fast", "mmdqn_fast")
 
-
-def random_play() -> dict[str, np.ndarray]:
-    """Packed batches, and stacked states to act on."""
+@functools.cache
+def random_play(batch_size: int) -> Steps:
     environment, rng = AtariEnvironment("Asterix"), np.random.default_rng(0)
-    replays = {size: Replay(Spec(size, 4, (84, 84), np.uint8), 2000) for size in BATCH_SIZES}
-    frame = environment.reset()
+    replay, frame = Replay(Spec(batch_size, 4, (84, 84), np.uint8), 2000), environment.reset()
     for action in rng.integers(environment.action_space.n, size=2000):
         following, reward, end, _ = environment.step(action)
-        for replay in replays.values():
-            replay.add(frame, action, np.sign(reward), end)
+        replay.add(frame, action, np.sign(reward), end)
         frame = environment.reset() if end else following
-    batches = {size: replay.sample(rng) for size, replay in replays.items()}
-    inputs = {f"update_{size}": packing.pack(steps, None) for size, steps in batches.items()}
-    states = batches[512].states[0].frames
-    return inputs | {f"action_{width}": states[:width].copy() for width in ACTION_WIDTHS}
+    return replay.sample(rng)
 
 
-def rollout(agent: Any) -> np.ndarray:
-    """Packed, from the agent's own first play."""
-    lanes, rng = Rounds(Pool([AtariEnvironment("Asterix")]), None), np.random.default_rng(0)
-    while not (due := list(agent.buffer.due(0, rng))):
-        lanes.begin()
-        lanes.send(agent.act(np.array(lanes.observations), lanes.starts).tolist())
-        agent.observe(lanes.receive())
-    return agent.learner.pack(due[0], rng)
+def runner_of(file: str, bindings: Sequence[str], folder: str = "unused") -> Any:
+    gin.clear_config()
+    whole = [f"{name}.jit_compile = True" for name in ("GMDQNAgent", "MMDQNAgent")]
+    gin.parse_config_files_and_bindings([f"gin_configs/{file}.gin"], [*bindings, *whole])
+    return ResumableRunner(folder)
 
 
 def variables_of(agent: Any) -> dict[str, tf.Variable]:
-    online = {f"online/{name}": each for name, each in agent.learner.online.weights.items()}
-    return online | agent.learner.variables
+    weights = agent.predictor().network.weights
+    return {f"online/{name}": each for name, each in weights.items()} | agent.learner.variables
 
 
-def build(agent: str, bindings: list[str], batch_size: int) -> Any:
-    gin.clear_config()
-    whole = [f"{name}.jit_compile = True" for name in ("GMDQNAgent", "MMDQNAgent")]
-    bindings = [*bindings, *whole, f"batch_size = {batch_size}"]
-    gin.parse_config_files_and_bindings([f"gin_configs/atari/{agent}.gin"], bindings)
-    built = ResumableRunner("unused").agent
-    for name, variable in variables_of(built).items():
+def seeded(agent: Any) -> Any:
+    for name, variable in variables_of(agent).items():
         if variable.shape.num_elements() > STORED_SIZE:
             variable.assign(first_value(name, tuple(variable.shape)))
-    return built
+    return agent
 
 
-def write(path: Path, function: Callable, given: np.ndarray, variables: dict[str, Any]) -> None:
-    """The program takes `given` and the variables, and gives its results and those it changed."""
-    arrays, programs = {}, {}
-    for precision in ("tf32", "float32"):
-        tf.config.experimental.enable_tensor_float_32_execution(precision == "tf32")
-        compiled = tf.function(lambda x: function(x), jit_compile=True, autograph=False)
-        stage = compiled.experimental_get_compiler_ir(tf.constant(given))
-        programs[precision] = stage("stablehlo")
-    traced = compiled.get_concrete_function(tf.constant(given))
-    unnamed = {f"other/{index}": variable for index, variable in enumerate(traced.variables)}
-    by_handle = {id(v.handle): (name, v) for name, v in [*unnamed.items(), *variables.items()]}
-    arguments = dict(by_handle[id(handle)] for handle in traced.captured_inputs)
-    for name, variable in arguments.items():
-        # Only named variables were drawn from a seed. The units, for one, were not.
-        if name in unnamed or variable.shape.num_elements() <= STORED_SIZE:
-            arrays[f"before/{name}"] = variable.numpy()
-    for index, result in enumerate(tf.nest.flatten(compiled(tf.constant(given)))):
-        arrays[f"result/{index}"] = result.numpy()
-    arrays |= {f"after/{name}": sample(v.numpy()) for name, v in arguments.items() if "/m/" in name}
-    aliases = re.findall(r"\{(\d+)\}: \((\d+),", stage("hlo").partition("\n")[0])
-    description = {
-        "programs": programs,
-        "arguments": {name: list(variable.shape) for name, variable in arguments.items()},
-        "changed": {int(output): int(argument) - 1 for output, argument in aliases},
-    }
-    np.savez_compressed(path, description=json.dumps(description).encode(), **arrays)
+def of_state(agent: Any, function: Callable[[State], Any], state: State) -> Exported:
+    given = {name: part for name, part in state._asdict().items() if part is not None}
+
+    def of_parts(*parts: tf.Tensor) -> Any:
+        return function(State(**dict(zip(given, parts, strict=True))))
+
+    return lowering.of_function(of_parts, [*given.values()], variables_of(agent))
+
+
+def action(agent: Any, state: State) -> Exported:
+    """It gives the best action's value, since a near tie may change the action itself."""
+    return of_state(agent, lambda x: tf.reduce_max(agent.predictor().assess(x).values, -1), state)
+
+
+def update(agent: Any, steps: Steps) -> Exported:
+    packed = agent.learner.pack(steps, np.random.default_rng(0))
+    return lowering.of_function(agent.learner._update, [packed], variables_of(agent))
+
+
+def rollout(runner: Any) -> Steps:
+    """From the agent's own play."""
+    agent, rng = runner.agent, np.random.default_rng(0)
+    lanes = Rounds(Pool([runner.environment]), None)
+    agent.eval_mode = False
+    while not (due := list(agent.buffer.due(agent.schedule.steps, rng))):
+        lanes.begin()
+        agent.legal = lanes.legal
+        lanes.send(agent.act(np.array(lanes.observations), lanes.starts).tolist())
+        outcomes = lanes.receive()
+        agent.legal = lanes.legal
+        agent.observe(outcomes)
+    return due[0]
+
+
+def from_replay(name: str) -> Jobs:
+    file, bindings = FROM_REPLAY[name]
+    for size in BATCH_SIZES:
+        agent = runner_of(f"atari/{file}", [*bindings, f"batch_size = {size}"]).agent
+        steps = random_play(size)
+        if name in PEERS:
+            states, following = (state.frames for state in steps.states.values())
+            actions, rewards = steps.actions[:, 0], steps.rewards[:, 0]
+            batch = states, actions, following, rewards, np.zeros(size, np.uint8)
+            yield f"update_{size}", lowering.of_bundled_update(agent.agent, batch)
+            continue
+        seeded(agent)
+        for width in ACTION_WIDTHS if name in ACTING and size == BATCH_SIZES[-1] else ():
+            yield f"action_{width}", action(agent, State(steps.states[0].frames[:width]))
+        yield f"update_{size}", update(agent, steps)
+
+
+def from_rollouts(name: str) -> Jobs:
+    runner = runner_of(FROM_ROLLOUTS[name], STILL)
+    agent, steps = seeded(runner.agent), rollout(runner)
+    yield "action_64", action(agent, State(steps.states[0].frames[:64]))
+    yield "rollout", update(agent, steps)
+
+
+def own_task(name: str) -> Jobs:
+    bindings = [*OWN_TASKS[name], "EpisodeCVaR.alpha = 0.1", f"total_steps = {TRAINING_STEPS}"]
+    with tempfile.TemporaryDirectory() as folder:
+        runner_of("gymnasium/gm_dqn", bindings, folder).run_experiment()
+        bindings += [*STILL, f"ResumableRunner.initial_weights = {folder!r}"]
+        runner = runner_of("gymnasium/gm_dqn", bindings)
+    agent, predictor = runner.agent, runner.agent.predictor()
+    agent.schedule.steps = TRAINING_STEPS
+    steps = rollout(runner)
+    states = steps.states[0]._replace(outputs=None)
+
+    def forecast(state: State) -> list[tf.Tensor]:
+        returns = predictor.assess(state).returns
+        return [returns.mean(), risk.CVaR(0.1)(returns), risk.CVaR(0.01)(returns)]
+
+    yield "action_16", action(agent, states.map(lambda part: part[:16]))
+    yield "mean_and_cvars", of_state(agent, forecast, states)
+    if predictor.stock:
+        first = states._replace(stock=None).map(lambda part: part[:1])
+        yield "first_stock", of_state(agent, predictor.stock.best_first, first)
+    yield "rollout", update(agent, steps)
+
+
+EXPORTERS = (
+    dict.fromkeys(FROM_REPLAY, from_replay)
+    | dict.fromkeys(FROM_ROLLOUTS, from_rollouts)
+    | dict.fromkeys(OWN_TASKS, own_task)
+)
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
-    folder.mkdir(parents=True, exist_ok=True)
-    inputs = random_play()
-    for name, (agent_file, bindings) in PROGRAMS.items():
-        for size in BATCH_SIZES:
-            agent = build(agent_file, bindings, size)
-            variables = variables_of(agent)
-
-            def choose(states: tf.Tensor, agent: Any = agent) -> tuple[tf.Tensor, tf.Tensor]:
-                prediction = agent.predictor().assess(State(states))
-                return prediction.actions, prediction.values
-
-            jobs = {f"action_{width}": choose for width in ACTION_WIDTHS if size == BATCH_SIZES[0]}
-            for job, function in (jobs | {f"update_{size}": agent.learner._update}).items():
-                write(folder / f"{name}.{job}.npz", function, inputs[job], variables)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="AGENT", help=f"of {', '.join(EXPORTERS)}")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for name in options.names or EXPORTERS:
+        for job, exported in EXPORTERS[name](name):
+            exported.save(options.folder / f"{name}.{job}.npz")
         print(name, flush=True)
-    for name in FROM_ROLLOUTS:
-        # A tiny rate keeps rounding from growing, while the moments still sum every gradient.
-        bindings = ["ResumableRunner.num_envs = 1", "learning_rate = 1e-12"]
-        for size in BATCH_SIZES:
-            agent, job = build(name, bindings, size), f"update_{name}_{size}"
-            inputs[job] = rollout(agent)
-            write(
-                folder / f"{name}.{job}.npz",
-                agent.learner._update,
-                inputs[job],
-                variables_of(agent),
-            )
-        print(name, flush=True)
-    np.savez_compressed(folder / "inputs.npz", **inputs)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 """Runs exported programs through JAX's XLA client: their distance from the CPU's, and speed."""
 
-import json
+import argparse
 import sys
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,94 +12,106 @@ import jax
 import numpy as np
 from jax.extend import backend
 
-from benchmarks.gpu import first_value, sample
+from benchmarks.gpu import PEERS, PRECISIONS, Exported, sample
 
 # The largest relative errors that pass. TF32 keeps 10 bits of each factor and bfloat16 keeps 7,
 # which can also change a ReLU's side or the target's action.
 TOLERANCES = {"float32": 1e-3, "tf32": 5e-2, "bfloat16": 2e-1}
+COLUMNS = (
+    "agent | program | error in float32 | error with TF32 | ms in float32 | ms with TF32 "
+    "| speed against QR-DQN (quartiles) | MB | checksum"
+)
 
 
 class Program:
-    def __init__(self, path: Path, precision: str, given: np.ndarray) -> None:
-        self._stored, self._given = dict(np.load(path)), given
-        description = json.loads(self._stored["description"].item())
-        self._shapes = description["arguments"]
-        self._changed = {int(output): index for output, index in description["changed"].items()}
+    def __init__(self, exported: Exported, precision: str) -> None:
+        self._exported = exported
         self._executable = backend.get_backend().compile_and_load(
-            description["programs"][precision],
+            exported.texts[precision],
             jax.devices()[:1],
             backend.get_compile_options(num_replicas=1, num_partitions=1),
         )
 
+    def first_results(self) -> list[np.ndarray]:
+        self._variables = [jax.device_put(x.copy()) for x in self._exported.variables.values()]
+        return [np.array(output) for output in self._call()]
+
     def error(self) -> float:
-        """Relative, of the actions' values, or of the gradient in the layer where it is worst."""
-        self._variables = [
-            jax.device_put(
-                self._stored[f"before/{name}"]
-                if f"before/{name}" in self._stored
-                else first_value(name, tuple(shape))
-            )
-            for name, shape in self._shapes.items()
-        ]
-        outputs = self._call()
-        if not self._changed:
-            pairs = [(np.asarray(outputs[1]), self._stored["result/1"])]
-        else:
-            # After one step, Adam's first moment is a tenth of the gradient.
-            pairs = [
-                (sample(np.asarray(variable)), self._stored[f"after/{name}"])
-                for name, variable in zip(self._shapes, self._variables, strict=True)
-                if f"after/{name}" in self._stored
-            ]
+        """Relative, in the result or the layer's gradient where it is worst."""
+        results = self.first_results()
+        pairs = [(sample(results[at]), cpu) for at, cpu in self._exported.expected.items()]
         return np.max([np.linalg.norm(ours - cpu) / np.linalg.norm(cpu) for ours, cpu in pairs])
 
-    def milliseconds(self, calls: int = 30) -> float:
+    def checksum(self) -> str:
+        """Of every bit of the results, to compare with another run's. Or that two calls differ."""
+        found = {zlib.crc32(b"".join(x.tobytes() for x in self.first_results())) for _ in range(3)}
+        return f"{found.pop():08x}" if len(found) == 1 else "varies"
+
+    def megabytes(self) -> float:
+        sizes = self._executable.get_compiled_memory_stats()
+        kept = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+        return (kept + sizes.temp_size_in_bytes) / 1e6
+
+    def milliseconds(self, calls: int = 20) -> float:
         """With the input's transfer. The host waits for each action, but not for each update."""
-        times = []
-        for _ in range(7):
-            started = time.perf_counter()
-            for _ in range(calls):
-                outputs = self._call()
-                if not self._changed:
-                    np.asarray(outputs[0])
-            jax.block_until_ready(outputs)
-            times.append(1000 * (time.perf_counter() - started) / calls)
-        return float(np.median(times))
+        started = time.perf_counter()
+        for _ in range(calls):
+            outputs = self._call()
+            if not self._exported.changed:
+                np.asarray(outputs[0])
+        jax.block_until_ready(outputs)
+        return 1000 * (time.perf_counter() - started) / calls
 
     def _call(self) -> list[Any]:
-        outputs = self._executable.execute([jax.device_put(self._given), *self._variables])
-        for output, index in self._changed.items():
-            self._variables[index] = outputs[output]
+        given = [jax.device_put(each) for each in self._exported.given]
+        outputs = self._executable.execute([*given, *self._variables])
+        for output, place in self._exported.changed.items():
+            self._variables[place] = outputs[output]
         return outputs
 
 
+def compiled(path: Path) -> list[Program]:
+    exported = Exported.load(path)
+    return [Program(exported, precision) for precision in PRECISIONS]
+
+
+def timings(programs: list[Program], peer: Program | None) -> list[str]:
+    """They take turns with one another, and with the peer's program for the same job."""
+    everyone = [*programs, *([peer] if peer else [])]
+    times = np.array([[each.milliseconds() for each in everyone] for _ in range(10)])[1:]
+    low, median, high = np.percentile(times[:, -1] / times[:, 1], [25, 50, 75])
+    ratio = f"{median:.2f} ({low:.2f}-{high:.2f})" if peer else ""
+    return [*(f"{each:.2f}" for each in np.median(times[:, :2], 0)), ratio]
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="AGENT")
+    options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
-    folder = Path(sys.argv[1])
-    inputs = dict(np.load(folder / "inputs.npz"))
-    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}")
-    print("| agent | program | error in float32 | error with TF32 | ms with TF32 |")
-    print("|---" * 5 + "|")
-    failed = []
-    for name in sorted({path.name.split(".")[0] for path in folder.glob("*.*.npz")}):
-        jobs = [job for job in inputs if (folder / f"{name}.{job}.npz").exists()]
-        with ThreadPoolExecutor() as pool:
-            programs = {
-                (job, precision): pool.submit(
-                    Program, folder / f"{name}.{job}.npz", precision, inputs[job]
-                )
-                for job in jobs
-                for precision in ("float32", "tf32")
-            }
-        for job in jobs:
-            errors = {p: programs[job, p].result().error() for p in ("float32", "tf32")}
-            for precision, error in errors.items():
-                kind = "bfloat16" if "bfloat16" in name and "update" in job else precision
-                if not error <= TOLERANCES[kind]:
-                    failed.append(f"{name} {job} {precision}")
-            cells = " | ".join(f"{error:.1e}" for error in errors.values())
-            speed = programs[job, "tf32"].result().milliseconds()
-            print(f"| {name} | {job} | {cells} | {speed:.2f} |", flush=True)
+    patterns = [f"{name}.*.npz" for name in options.names or "*"]
+    paths = sorted(path for pattern in patterns for path in options.folder.glob(pattern))
+    if not paths:
+        sys.exit(f"{options.folder} has no such programs. Run benchmarks.gpu.export first.")
+    paths.sort(key=lambda path: not path.name.startswith(PEERS[0]))
+    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}", flush=True)
+    # Nothing compiles while anything is timed.
+    with ThreadPoolExecutor() as pool:
+        everything = dict(zip(paths, pool.map(compiled, paths), strict=True))
+    print(f"| {COLUMNS} |\n" + "|---" * 9 + "|")
+    failed, peers = [], {}
+    for path, programs in everything.items():
+        name, job = path.stem.split(".")
+        errors = [each.error() for each in programs]
+        for precision, error in zip(PRECISIONS, errors, strict=True):
+            if not error <= TOLERANCES["bfloat16" if "bfloat16" in name else precision]:
+                failed.append(f"{name} {job} {precision}")
+        cells = [name, job, *(f"{x:.1e}" for x in errors), *timings(programs, peers.get(job))]
+        cells += [f"{programs[1].megabytes():.0f}", programs[1].checksum()]
+        print(f"| {' | '.join(cells)} |", flush=True)
+        if name == PEERS[0]:
+            peers[job] = programs[1]
     sys.exit(f"Differ from the CPU: {', '.join(failed)}" if failed else 0)
 
 
