@@ -45,6 +45,7 @@ class Exported:
     variables: dict[str, np.ndarray]
     changed: dict[int, int]  # for each output that is a variable's new value, that variable's place
     expected: dict[int, np.ndarray]  # a `sample` of the CPU's result, for each output to compare
+    uses_tf32: bool = True  # whether the agent does on a GPU
 
     def save(self, path: Path) -> None:
         arrays = {f"given/{index}": each for index, each in enumerate(self.given)}
@@ -53,17 +54,18 @@ class Exported:
             if each.size <= STORED_SIZE or not np.array_equal(each, first_value(name, each.shape)):
                 arrays[f"variable/{name}"] = each
         shapes = {name: each.shape for name, each in self.variables.items()}
-        about = [self.texts, len(self.given), shapes, [*self.changed.items()], [*self.expected]]
+        places = len(self.given), [*self.changed.items()], [*self.expected]
+        about = [self.texts, shapes, places, self.uses_tf32]
         np.savez_compressed(path, about=json.dumps(about).encode(), **arrays)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         arrays = dict(np.load(path))
-        texts, count, shapes, changed, compared = json.loads(arrays["about"].item())
+        texts, shapes, (count, changed, compared), uses_tf32 = json.loads(arrays["about"].item())
         variables = {
             name: arrays[key] if (key := f"variable/{name}") in arrays else first_value(name, shape)
             for name, shape in shapes.items()
         }
         given = [arrays[f"given/{index}"] for index in range(count)]
         expected = {index: arrays[f"expected/{index}"] for index in compared}
-        return cls(texts, given, variables, dict(changed), expected)
+        return cls(texts, given, variables, dict(changed), expected, uses_tf32)

@@ -1,6 +1,7 @@
 """Writes each agent's programs, their inputs, and the CPU's results."""
 
 import argparse
+import dataclasses
 import functools
 import re
 import tempfile
@@ -25,7 +26,7 @@ from dopamine_gm.training.runner import ResumableRunner
 
 Jobs = Iterator[tuple[str, Exported]]
 
-BATCH_SIZES, ACTION_WIDTHS = (32, 256), (1, 64)
+ACTION_WIDTHS = 1, 64
 # Those that differ only on a CPU, or whose batches have another layout.
 _LEFT_OUT = re.compile("side_xla|prioritized|forecast")
 FROM_REPLAY = {name: each for name, each in CONTENDERS.items() if not _LEFT_OUT.search(name)} | {
@@ -34,6 +35,8 @@ FROM_REPLAY = {name: each for name, each in CONTENDERS.items() if not _LEFT_OUT.
 }
 # The others differ from these only in their losses, and so act by the same programs.
 ACTING = ("gm_energy", "gm_expectile", "gm_cvar", "mmdqn_multiquadric")
+# These also update at a batch of 256, where the arithmetic counts for more than at Table 2's 32.
+WIDE = (*PEERS, "gm_energy", "gm_bfloat16", "mmdqn_multiquadric")
 FROM_ROLLOUTS = {
     "atari_gm_fast": "atari/gm_dqn_fast",
     "atari_mmdqn_fast": "atari/mmdqn_fast",
@@ -79,13 +82,18 @@ def seeded(agent: Any) -> Any:
     return agent
 
 
+def lowered(agent: Any, function: Callable, given: Sequence[np.ndarray]) -> Exported:
+    exported = lowering.of_function(function, given, variables_of(agent))
+    return dataclasses.replace(exported, uses_tf32=agent.predictor().network.wants_tf32)
+
+
 def of_state(agent: Any, function: Callable[[State], Any], state: State) -> Exported:
     given = {name: part for name, part in state._asdict().items() if part is not None}
 
     def of_parts(*parts: tf.Tensor) -> Any:
         return function(State(**dict(zip(given, parts, strict=True))))
 
-    return lowering.of_function(of_parts, [*given.values()], variables_of(agent))
+    return lowered(agent, of_parts, [*given.values()])
 
 
 def action(agent: Any, state: State) -> Exported:
@@ -95,7 +103,7 @@ def action(agent: Any, state: State) -> Exported:
 
 def update(agent: Any, steps: Steps) -> Exported:
     packed = agent.learner.pack(steps, np.random.default_rng(0))
-    return lowering.of_function(agent.learner._update, [packed], variables_of(agent))
+    return lowered(agent, agent.learner._update, [packed])
 
 
 def rollout(runner: Any) -> Steps:
@@ -115,7 +123,7 @@ def rollout(runner: Any) -> Steps:
 
 def from_replay(name: str) -> Jobs:
     file, bindings = FROM_REPLAY[name]
-    for size in BATCH_SIZES:
+    for size in (32, 256) if name in WIDE else (32,):
         agent = runner_of(f"atari/{file}", [*bindings, f"batch_size = {size}"]).agent
         steps = random_play(size)
         if name in PEERS:
@@ -125,8 +133,8 @@ def from_replay(name: str) -> Jobs:
             yield f"update_{size}", lowering.of_bundled_update(agent.agent, batch)
             continue
         seeded(agent)
-        for width in ACTION_WIDTHS if name in ACTING and size == BATCH_SIZES[-1] else ():
-            yield f"action_{width}", action(agent, State(steps.states[0].frames[:width]))
+        for width in ACTION_WIDTHS if name in ACTING and size == 32 else ():
+            yield f"action_{width}", action(agent, State(random_play(256).states[0].frames[:width]))
         yield f"update_{size}", update(agent, steps)
 
 

@@ -19,15 +19,17 @@ from benchmarks.gpu import PEERS, PRECISIONS, Exported, sample
 TOLERANCES = {"float32": 1e-3, "tf32": 5e-2, "bfloat16": 2e-1}
 COLUMNS = (
     "agent | program | error in float32 | error with TF32 | ms in float32 | ms with TF32 "
-    "| speed against QR-DQN (quartiles) | MB | checksum"
+    "| speed against QR-DQN (quartiles) | ms with the input's transfer | MB | checksum"
 )
 
 
 class Program:
     def __init__(self, exported: Exported, precision: str) -> None:
         self._exported = exported
+        self.is_in_use = precision == "float32" or exported.uses_tf32
         self._executable = backend.get_backend().compile_and_load(
-            exported.texts[precision],
+            # TensorFlow leaves in copies, which StableHLO writes as conversions to the same type.
+            exported.texts[precision].replace("mhlo.copy", "stablehlo.convert"),
             jax.devices()[:1],
             backend.get_compile_options(num_replicas=1, num_partitions=1),
         )
@@ -52,19 +54,22 @@ class Program:
         kept = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
         return (kept + sizes.temp_size_in_bytes) / 1e6
 
-    def milliseconds(self, calls: int = 20) -> float:
-        """With the input's transfer. The host waits for each action, but not for each update."""
+    def milliseconds(self, transfers: bool = False, calls: int = 30) -> float:
+        """The host waits for each action, but not for each update."""
+        given = None if transfers else jax.block_until_ready(self._transfer())
         started = time.perf_counter()
         for _ in range(calls):
-            outputs = self._call()
+            outputs = self._call(given)
             if not self._exported.changed:
-                np.asarray(outputs[0])
+                outputs[0].block_until_ready()
         jax.block_until_ready(outputs)
         return 1000 * (time.perf_counter() - started) / calls
 
-    def _call(self) -> list[Any]:
-        given = [jax.device_put(each) for each in self._exported.given]
-        outputs = self._executable.execute([*given, *self._variables])
+    def _transfer(self) -> list[Any]:
+        return [jax.device_put(each) for each in self._exported.given]
+
+    def _call(self, given: list[Any] | None = None) -> list[Any]:
+        outputs = self._executable.execute([*(given or self._transfer()), *self._variables])
         for output, place in self._exported.changed.items():
             self._variables[place] = outputs[output]
         return outputs
@@ -81,7 +86,8 @@ def timings(programs: list[Program], peer: Program | None) -> list[str]:
     times = np.array([[each.milliseconds() for each in everyone] for _ in range(10)])[1:]
     low, median, high = np.percentile(times[:, -1] / times[:, 1], [25, 50, 75])
     ratio = f"{median:.2f} ({low:.2f}-{high:.2f})" if peer else ""
-    return [*(f"{each:.2f}" for each in np.median(times[:, :2], 0)), ratio]
+    whole = np.median([programs[1].milliseconds(transfers=True) for _ in range(3)])
+    return [*(f"{each:.2f}" for each in np.median(times[:, :2], 0)), ratio, f"{whole:.2f}"]
 
 
 def main() -> None:
@@ -99,13 +105,14 @@ def main() -> None:
     # Nothing compiles while anything is timed.
     with ThreadPoolExecutor() as pool:
         everything = dict(zip(paths, pool.map(compiled, paths), strict=True))
-    print(f"| {COLUMNS} |\n" + "|---" * 9 + "|")
+    print(f"| {COLUMNS} |\n" + "|---" * 10 + "|")
     failed, peers = [], {}
     for path, programs in everything.items():
         name, job = path.stem.split(".")
         errors = [each.error() for each in programs]
-        for precision, error in zip(PRECISIONS, errors, strict=True):
-            if not error <= TOLERANCES["bfloat16" if "bfloat16" in name else precision]:
+        for precision, program, error in zip(PRECISIONS, programs, errors, strict=True):
+            tolerance = TOLERANCES["bfloat16" if "bfloat16" in name else precision]
+            if program.is_in_use and not error <= tolerance:
                 failed.append(f"{name} {job} {precision}")
         cells = [name, job, *(f"{x:.1e}" for x in errors), *timings(programs, peers.get(job))]
         cells += [f"{programs[1].megabytes():.0f}", programs[1].checksum()]

@@ -1,5 +1,6 @@
 """Our agents' predictor: a network, its head, the task's units and a risk measure."""
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from dopamine_gm.acting.stock import Stock
 from dopamine_gm.acting.units import STEP_FEATURES, Scaling
 from dopamine_gm.basics.arrays import WEIGHTS, Arrays, Reader, assign
 from dopamine_gm.distributions import Distribution
-from dopamine_gm.networks import compiled
+from dopamine_gm.networks import compiled, devices
 from dopamine_gm.networks.base import Inputs, Network
 from dopamine_gm.networks.heads import Head
 from dopamine_gm.risk import EpisodeCVaR, RiskMeasure
@@ -38,11 +39,16 @@ class NetworkPredictor(Predictor):
 
     def __post_init__(self) -> None:
         if isinstance(self.measure, EpisodeCVaR):
-            self.stock = Stock(self.measure, self.gamma, self._control_returns, self.device)
+            self.stock = Stock(self.measure, self.gamma, self._control_returns, self.placed)
         self.network = self.learned = self.new_network()
         self.has_clock = self.network.last.clock is not None
         self._is_overruled = False
         self._compile()
+
+    def placed(self) -> contextlib.AbstractContextManager:
+        """The device and the arithmetic for all that runs the network."""
+        is_exact = "GPU" in self.device and not self.network.wants_tf32
+        return devices.without_tf32(self.device) if is_exact else tf.device(self.device)
 
     def averages(self) -> None:
         """From now on `network` is to be an average of another one's weights."""
@@ -55,7 +61,7 @@ class NetworkPredictor(Predictor):
         return self._predict(*state._replace(step=state.step if self.uses_step else None)).on_host()
 
     def returns(self, state: State) -> Distribution:
-        with tf.device(self.device):
+        with self.placed():
             return self.assess(state).returns
 
     def best_actions(self, state: State) -> np.ndarray:
@@ -142,6 +148,6 @@ class NetworkPredictor(Predictor):
             shown = outputs if self.learned is self.network else self.learned(inputs)
             return self._judge(state, outputs).actions, shown
 
-        self._choose_and_show = compiled.Function(choose_and_show, self.device)
-        self._predict = compiled.Function(lambda *parts: self.assess(State(*parts)), self.device)
-        self._choose = compiled.Function(lambda *x: self.assess(State(*x)).actions, self.device)
+        self._choose_and_show = compiled.Function(choose_and_show, self.placed)
+        self._predict = compiled.Function(lambda *parts: self.assess(State(*parts)), self.placed)
+        self._choose = compiled.Function(lambda *x: self.assess(State(*x)).actions, self.placed)

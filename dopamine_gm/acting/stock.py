@@ -36,13 +36,17 @@ class Stock:
     """
 
     def __init__(
-        self, measure: EpisodeCVaR, gamma: float, returns_of: Callable[[State], Any], device: str
+        self,
+        measure: EpisodeCVaR,
+        gamma: float,
+        returns_of: Callable[[State], Any],
+        placed: compiled.Placement,
     ) -> None:
         self.measure, self._gamma, self._returns_of = measure, gamma, returns_of
         # Row k holds each environment's discounted sum of rewards from k steps ago until now.
         self._sums, self._records = np.zeros((0, 1)), np.zeros(2)
         self.range = tf.Variable(tf.zeros(2))
-        self._first = compiled.Function(lambda *parts: self.best_first(State(*parts)), device)
+        self._first = compiled.Function(lambda *parts: self.best_first(State(*parts)), placed)
 
     def first(self, states: State) -> list[float]:
         """c₀ for each of some episodes' first states, as arrays. Equal ones are worked out once."""

@@ -127,6 +127,7 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         has_replay = not (self.for_acting or self.experience)
         parts += self.torso.option_names() + ("Prioritized",) * (self.replay_scheme != "uniform")
         nbytes = getattr(self.create_replay, "nbytes", replay.nbytes)
+        tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
         return AgentInfo(
             head_size=predictor.head.size,
             gamma=self.gamma,
@@ -147,9 +148,7 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
             support=predictor.scaling.support(predictor.head.support),
             return_scale=predictor.scaling.scale,
             support_settings="CategoricalHead.vmin and vmax" if predictor.head.support else "",
-            tf32=devices.allows_tf32(
-                predictor.device, tf.config.experimental.tensor_float_32_execution_enabled()
-            ),
+            tf32=devices.allows_tf32(predictor.device, tf32 and predictor.network.wants_tf32),
         )
 
     @functools.cached_property

@@ -64,15 +64,15 @@ class Learner(abc.ABC):
     descents = 1  # the optimizer's steps in one update
 
     def __post_init__(self) -> None:
-        self.online, device = self.predictor.learned, self.predictor.device
+        self.online, placed = self.predictor.learned, self.predictor.placed
         self._in_parts = not self.jit_compile and self.objective.metric.compilable
         self._is_in_background = False
         self._latest: Any = None  # the latest update's result
         # Kept on the device, so that no update makes the host wait.
         self._diverged_at = tf.Variable(0, dtype=tf.int64)
         self._gradient_norm = tf.Variable(0.0)
-        self.compiled_update = compiled.Function(self._update, device, self._is_one_program)
-        self._compiled_measure = compiled.Function(self._measure, device, False)
+        self.compiled_update = compiled.Function(self._update, placed, self._is_one_program)
+        self._compiled_measure = compiled.Function(self._measure, placed, False)
 
     @property
     def variables(self) -> dict[str, tf.Variable]:

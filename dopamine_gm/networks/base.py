@@ -37,6 +37,11 @@ class Network(abc.ABC):
         self._input_scale = torso.input_scale
         self._moves_channels = as_image and torso.is_channels_first(shape)
 
+    @property
+    def wants_tf32(self) -> bool:
+        """TF32 speeds up only convolutions, and it blurs the gradients (docs/performance.md)."""
+        return len(self.input_shape) > 1
+
     @abc.abstractmethod
     def prefers_one_program(self, device: str) -> bool:
         """Whether an update is fastest there when XLA compiles all of it."""

@@ -1,5 +1,6 @@
 """Functions of arrays, traced once and called with little overhead."""
 
+import contextlib
 import copy
 import hashlib
 from collections.abc import Callable
@@ -10,6 +11,9 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from dopamine_gm.networks import devices
+
+# Gives the context in which a function is traced and called, such as `tf.device`.
+Placement = Callable[[], contextlib.AbstractContextManager]
 
 
 class Program:
@@ -61,8 +65,8 @@ class Function:
     The first array's shape must decide those of the others, any of which may be None.
     """
 
-    def __init__(self, function: Callable, device: str, jit_compile: bool = True) -> None:
-        self._function, self._device, self._jit_compile = function, device, jit_compile
+    def __init__(self, function: Callable, placed: Placement, jit_compile: bool = True) -> None:
+        self._function, self._placed, self._jit_compile = function, placed, jit_compile
         self._programs: dict[tuple[Any, ...], Program] = {}
 
     def program(self, *arrays: Any) -> Program:
@@ -71,11 +75,11 @@ class Function:
             specs = [None if x is None else tf.TensorSpec(x.shape, x.dtype) for x in arrays]
             traceable = tf.function(self._function, autograph=False, jit_compile=self._jit_compile)
             # XLA must trace and call a function of some variables on those variables' own device.
-            with tf.device(self._device):
+            with self._placed():
                 self._programs[key] = Program(traceable.get_concrete_function(*specs))
         return self._programs[key]
 
     def __call__(self, *arrays: Any) -> Any:
         program = self.program(*arrays)
-        with tf.device(self._device):
+        with self._placed():
             return program(*(x for x in arrays if x is not None))

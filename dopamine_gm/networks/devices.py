@@ -107,6 +107,19 @@ def allows_tf32(device: str, library_allows: bool) -> bool:
 
 
 @contextlib.contextmanager
+def without_tf32(device: str) -> Iterator[None]:
+    """As `tf.device`. XLA reads the switch as it compiles, which is at a program's first call."""
+    settings = tf.config.experimental
+    allowed = settings.tensor_float_32_execution_enabled()
+    settings.enable_tensor_float_32_execution(False)
+    try:
+        with tf.device(device):
+            yield
+    finally:
+        settings.enable_tensor_float_32_execution(allowed)
+
+
+@contextlib.contextmanager
 def memory_errors() -> Iterator[None]:
     """Turns NumPy's, TensorFlow's and JAX's ways of running out of memory into one line."""
     try:

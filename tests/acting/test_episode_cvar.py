@@ -44,7 +44,7 @@ def test_the_best_bound_is_the_best_actions_cvar(seed, count):
 
 
 def test_a_goal_is_on_offer_for_a_large_reward_and_many_small_ones():
-    stocks = Stock(None, 0.99, None, "/CPU:0")
+    stocks = Stock(None, 0.99, None, None)
     for reward in [100] + [1] * 200:
         stocks.note([reward], [False])
     assert -stocks.range.numpy()[0] == pytest.approx(1.1 * 185.73, 1e-4)
@@ -52,7 +52,7 @@ def test_a_goal_is_on_offer_for_a_large_reward_and_many_small_ones():
 
 @given(seeds, st.sampled_from([1.0, 0.99, 0.8]))
 def test_drawn_stocks_cover_every_return_of_every_lane(seed, gamma):
-    rng, stocks = np.random.default_rng(seed), Stock(None, gamma, None, "/CPU:0")
+    rng, stocks = np.random.default_rng(seed), Stock(None, gamma, None, None)
     rewards, ends = rng.normal(size=(30, 2)).round(), rng.random((30, 2)) < 0.1
     for paid, ended in zip(rewards, ends, strict=True):
         stocks.note(paid, ended)

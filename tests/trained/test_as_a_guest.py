@@ -90,6 +90,7 @@ def test_programs_that_differ_in_one_constant_or_within_a_loop_are_not_shared():
         def function(x):
             return tf.while_loop(lambda x: x < 50, lambda x: [factor * x + weight], [x])[0]
 
-        return float(compiled.Function(function, "/CPU:0")(tf.constant(1.0).numpy()))
+        program = compiled.Function(function, lambda: tf.device("/CPU:0"))
+        return float(program(tf.constant(1.0).numpy()))
 
     assert [result(2), result(3), result(2)] == [64, 121, 64]

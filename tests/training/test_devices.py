@@ -8,13 +8,17 @@ import subprocess
 import sys
 
 import jax
+import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
 from jax._src import xla_bridge
 
 import dopamine_gm
-from dopamine_gm import errors
+from dopamine_gm import errors, risk
+from dopamine_gm.agents.gm_dqn import GMDQNAgent
+from dopamine_gm.networks import compiled, devices
+from dopamine_gm.networks.torso import Torso
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.training import stopping
 from tests import runs
@@ -55,6 +59,30 @@ def test_two_settings_that_disagree(tmp_path):
     bindings = ["ResumableRunner.device = 'gpu'", "GMDQNAgent.tf_device = '/cpu:0'"]
     with pytest.raises(errors.Error, match="Unset one"):
         runs.build(tmp_path, "cartpole/gm_dqn", bindings)
+
+
+@without_gpu
+@pytest.mark.parametrize(("convolutions", "rounds"), [([], False), ([(2, 3, 1)], True)])
+def test_a_gpu_uses_tf32_only_for_a_network_of_images(convolutions, rounds, monkeypatch):
+    settings = {"observation_shape": (4, 4), "risk": risk.EpisodeCVaR(0.1), "gamma": 1.0}
+    agent = GMDQNAgent(2, torso=Torso(convolutions, [4]), **settings)
+    agent.predictor().device = "/GPU:0"  # TensorFlow's soft placement then takes the CPU.
+    enabled, seen = tf.config.experimental.tensor_float_32_execution_enabled, []
+
+    def note(self, *arrays):
+        """In place of the call that would compile it."""
+        seen.append(enabled())
+        return tf.zeros(1, tf.int32)
+
+    monkeypatch.setattr(compiled.Program, "__call__", note)
+    monkeypatch.setattr(devices, "describe", str)
+    agent.eval_mode, agent.epsilon_eval = True, 0.0
+    agent.act(np.zeros((1, 4, 4), np.uint8), [True])
+    agent.learner.update(agent.learner.pack(agent.learner.spec.blank(), np.random.default_rng(0)))
+    # The first stock, the action and the update.
+    assert seen == [rounds] * 3
+    assert agent.info.tf32 == rounds
+    assert enabled()
 
 
 ON_A_SECOND_DEVICE = """
