@@ -5,7 +5,7 @@ set -euo pipefail
 usage="Usage: ./run.sh [COMMAND]
   (none)        train for a few minutes on Atari and MinAtar, and write a learning curve and a video
   train ARGS    Dopamine's train command: --base_dir D --gin_files F [--gin_bindings B]
-  test [ARGS]   the tests; --slow adds the long ones, and other ARGS go to pytest
+  test [ARGS]   the quick tests; --slow runs them all, and other ARGS go to pytest
   setup         only install
   sweep, status, report, evaluate, assess, watch, export, doctor, fit, contraction: as dopamine-gm
 Set PYTHON to choose the interpreter, and GPU=1 to install the CUDA builds."

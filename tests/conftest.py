@@ -49,8 +49,10 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             item.add_marker(pytest.mark.xfail(raises=AssertionError, strict=True))
     elif not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        marks = ["slow"] if "thorough" in config.option.markexpr else ["slow", "thorough"]
+        left_out = {item for item in items if any(map(item.get_closest_marker, marks))}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -108,6 +108,7 @@ def follow_the_tutorial(folder, monkeypatch, bindings):
     return scope
 
 
+@pytest.mark.thorough
 def test_the_tutorial_runs_and_holds_the_readmes_example(tmp_path, monkeypatch):
     assert follow_the_tutorial(tmp_path, monkeypatch, runs.TINY)["ended"]
     lines = examples("README.md", "python")[0].splitlines()
@@ -122,6 +123,7 @@ def test_the_tutorial_trades_some_mean_for_a_better_tail(tmp_path, monkeypatch):
     assert neutral["mean_low"] < 6 * 290 < neutral["mean_high"]
 
 
+@pytest.mark.thorough
 def test_the_callback_for_weights_and_biases_offline(tmp_path, monkeypatch):
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
@@ -163,6 +165,7 @@ def test_the_sweep_example(tmp_path):
 
 
 @pytest.mark.learns
+@pytest.mark.thorough
 def test_a_kernel_from_the_users_own_file_trains_both_agents(tmp_path, monkeypatch):
     (code,), (config,) = (examples("docs/metrics.md", language) for language in ("python", "gin"))
     assert len(code.splitlines()) < 20

@@ -39,6 +39,7 @@ def test_every_shipped_metric_and_kernel_has_a_case():
 
 
 @pytest.mark.parametrize(("factor", "status"), [(1.0, 0), (1.01, 1), (float("nan"), 1)])
+@pytest.mark.thorough
 def test_a_wrong_update_fails_it(monkeypatch, capsys, factor, status):
     energy, surrogate = updates.cases()["GM-DQN (Energy)"], metrics.MMD.surrogate
     monkeypatch.setattr(updates, "cases", lambda: {"Energy": energy})
@@ -61,6 +62,7 @@ def test_importing_the_package_asks_for_onednn_unless_the_user_has_chosen(given,
 
 
 @pytest.mark.skipif(not cpu._HAS_ONEDNN, reason="TensorFlow has no oneDNN here")
+@pytest.mark.thorough
 def test_dopamines_own_command_trains_with_onednn(tmp_path):
     clean = {name: value for name, value in os.environ.items() if name != cpu.ONEDNN_VARIABLE}
     bindings = [*runs.TINY, "Runner.num_iterations = 1", "ResumableRunner.device = 'cpu'"]
@@ -81,5 +83,6 @@ def test_a_run_that_starts_without_onednn_gives_the_remedy(tmp_path, monkeypatch
     assert (start["onednn"], start["tf32"]) == (False, False)
 
 
+@pytest.mark.thorough
 def test_it_checks_the_update_from_rollouts():
     assert 0 < updates.gradient_error(*updates.cases()["GM-DQN (Energy, Rollouts)"]) < 1e-3

@@ -50,6 +50,7 @@ def test_a_run_predicts_what_it_did(name):
 
 
 @pytest.mark.parametrize("name", sorted(RUNS.keys() - {"namesake"}))
+@pytest.mark.thorough
 def test_a_run_resumes_from_its_own_config(name, tmp_path, capsys):
     folder = RunFolder(copy(name, tmp_path))
     before, was_stopped = folder.read_scores(), folder.under_way.exists()
@@ -78,6 +79,7 @@ def test_a_shipped_file_that_has_changed_points_to_the_runs_own(name, tmp_path):
     assert shlex.split(str(caught.value).split(": ")[-1]) == ["--gin_files", f"{folder}/config.gin"]
 
 
+@pytest.mark.thorough
 def test_a_run_that_took_gymnasiums_task_for_the_users_goes_on_only_with_that(tmp_path):
     folder = copy("namesake", tmp_path)
     assert dopamine_gm.load_policy(folder).environment.game == "Blackjack-v1"
@@ -97,6 +99,7 @@ def test_a_run_under_running_statistics_is_not_scored_by_many_new_copies(capsys)
 
 
 @pytest.mark.parametrize("name", ["episode_cvar", "clock"])
+@pytest.mark.thorough
 def test_an_export_gives_what_its_run_did_and_can_be_written_over(name, tmp_path):
     out, (first, second, *_) = copy(f"exports/{name}", tmp_path), RUNS[name]["steps"]
     for _ in range(2):
@@ -114,6 +117,7 @@ def test_an_export_gives_what_its_run_did_and_can_be_written_over(name, tmp_path
         export.write(dopamine_gm.load_policy(STORED / name), out)
 
 
+@pytest.mark.thorough
 def test_a_sweep_with_axes_is_reported_and_extended(tmp_path, capsys):
     folder, longer = copy("sweep", tmp_path), tmp_path / "sweep.gin"
     longer.write_text(

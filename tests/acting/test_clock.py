@@ -35,6 +35,7 @@ COUNTDOWN = [
 
 
 @given(seeds, st.integers(1, 3), st.integers(1, 5))
+@pytest.mark.thorough
 def test_the_replay_gives_each_states_step_in_its_episode(seed, lanes, horizon):
     """Each frame is its own time. The ring wraps within episodes, and is restored on the way."""
     settings = {
@@ -67,6 +68,7 @@ def test_offsets_are_linear_between_doublings_and_still_beyond_those_learned():
     np.testing.assert_allclose(clock(tf.zeros([8, 1, 1]), times)[:, 0, 0], expected, atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_a_clock_changes_no_other_weight():
     plain, timed = (filled(GMDQNAgent, forecast=Forecast(3, clock)) for clock in (False, True))
     for agent in (plain, timed):
@@ -83,6 +85,7 @@ def test_a_clock_is_on_or_off():
 
 
 @pytest.mark.learns
+@pytest.mark.thorough
 def test_the_tools_show_a_return_that_only_the_time_tells(tmp_path):
     run, model = str(tmp_path / "run"), str(tmp_path / "model")
     runs.run(run, "cartpole/gm_dqn", COUNTDOWN)

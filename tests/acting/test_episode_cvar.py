@@ -124,6 +124,7 @@ def test_every_way_to_play_carries_the_same_stock(trained, clips, tmp_path):
     assert evaluation.evaluate(policy, 12, num_envs=5)["scores"] == singly
 
 
+@pytest.mark.thorough
 def test_an_export_converts_to_litert_with_its_first_stock(trained, tmp_path):
     policy = dopamine_gm.load_policy(trained.path)
     export.write(policy, tmp_path)
@@ -171,6 +172,7 @@ def test_watch_shows_densities_alone_for_a_task_that_cannot_draw(trained, tmp_pa
 
 
 @pytest.mark.parametrize("width", slow_but(["wide"], {"wide": ([WIDE],), "one": ([],)}))
+@pytest.mark.thorough
 def test_it_resumes_inside_an_episode(tmp_path, width):
     bindings = [
         *INVENTORY,
@@ -240,6 +242,7 @@ def test_it_does_so_from_stacked_images_and_forecasts_what_it_will_win(tmp_path,
     assert abs(found["bias"]) < 60
 
 
+@pytest.mark.thorough
 def test_images_stacks_longer_returns_and_a_clock_train_resume_and_export(tmp_path):
     bindings = [*runs.TINY, *averse(), *PICTURES, "update_horizon = 3", "Forecast.clock = True"]
     bindings += ["GMDQNAgent.trace_decay = 0.0", "never_ends = True"]
@@ -269,6 +272,7 @@ def test_images_stacks_longer_returns_and_a_clock_train_resume_and_export(tmp_pa
     np.testing.assert_allclose(exported["means"][0], policy.returns().means, 1e-3, 1e-2)
 
 
+@pytest.mark.thorough
 def test_the_best_weights_keep_the_stocks_that_they_had(tmp_path):
     runner = runs.run(tmp_path, REPLAY, [*INVENTORY, *averse(), "Runner.num_iterations = 1"])
     before = runner.agent.state()["online/stock/records"].copy()
@@ -289,6 +293,7 @@ class LowestComponent:
     ("measure", "best"),
     [("Mean", 1), ("EpisodeCVaR", 2), ("CVaR", 2), ("Expectile", 2), ("LowestComponent", 2)],
 )
+@pytest.mark.thorough
 def test_the_best_weights_are_best_by_the_agents_own_measure(measure, best, tmp_path):
     bindings = [*INVENTORY, "Runner.num_iterations = 1", f"GMDQNAgent.risk = @{measure}()"]
     bindings += ["Expectile.alpha = 0.05", "min_replay_history = 99"]

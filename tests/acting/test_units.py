@@ -73,6 +73,7 @@ AGENTS = ["gm_dqn", "gm_dqn_replay", "mmdqn", "qr_dqn", "iqn", "c51", "dqn"]
 
 
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn", "qr_dqn"], AGENTS))
+@pytest.mark.thorough
 def test_any_unit_of_reward_gives_the_same_run(tmp_path, agent):
     """Powers of 2 round alike, so the weights must be equal to the bit."""
     units, policies = (2.0**-22, 2.0**12), []
@@ -100,6 +101,7 @@ def test_any_unit_of_reward_gives_the_same_run(tmp_path, agent):
     assert 1000 < 8 * stored / unit < 5900  # ten days pay at most 590 each
 
 
+@pytest.mark.thorough
 def test_iqn_sees_an_episodes_first_observation_like_any_other(tmp_path, monkeypatch):
     """Dopamine's IQN alone would choose its first action from the raw one."""
     bindings = [*runs.TINY, "Runner.num_iterations = 1"]
@@ -183,6 +185,7 @@ class PaysLate(Plain):
         return observation, 5000.0 * (self.episodes >= 10), ends, *rest
 
 
+@pytest.mark.thorough
 def test_a_scale_waits_for_the_first_reward(tmp_path):
     seen, bindings = [], [*runs.TINY, "Runner.evaluation_steps = 0"]
 
@@ -194,6 +197,7 @@ def test_a_scale_waits_for_the_first_reward(tmp_path):
 
 
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn_replay"], ["gm_dqn_replay", "c51"]))
+@pytest.mark.thorough
 def test_a_stop_on_either_side_of_the_warm_up_changes_nothing(tmp_path, agent):
     name, bindings = f"gymnasium/{agent}", [*runs.TINY, INVENTORY]
     runs.run(tmp_path / "alone", name, bindings)
@@ -211,6 +215,7 @@ def test_a_stop_on_either_side_of_the_warm_up_changes_nothing(tmp_path, agent):
         ("gymnasium", 1.0, False),
     ],
 )
+@pytest.mark.thorough
 def test_other_files_warn_of_a_scale_that_does_not_suit(tmp_path, capsys, name, unit, warns):
     bindings = [*runs.TINY, *in_units(unit), "Runner.num_iterations = 1"]
     runs.run(tmp_path, f"{name}/gm_dqn", bindings)
@@ -292,6 +297,7 @@ def test_float64_is_centred_before_it_is_rounded():
 @pytest.mark.parametrize(
     "task", slow_but(["Stamp"], {x.__name__: (x,) for x in (Stamp, EarlyDisaster, LateFeature)})
 )
+@pytest.mark.thorough
 def test_a_quiz_in_awkward_units_is_solved(tmp_path, task):
     bindings = [f"total_steps = {15_000 if task is Stamp else 100_000}", *runs.FORCED]
     policy = dopamine_gm.train(tmp_path / "run", gin_bindings=bindings, task=task).policy

@@ -52,6 +52,7 @@ def test_a_name_is_not_taken_over():
 
 
 @pytest.mark.learns
+@pytest.mark.thorough
 def test_the_manuals_network_trains_loads_and_exports(tmp_path, monkeypatch):
     for name, language in [("my_network.py", "python"), ("mine.gin", "gin")]:
         (tmp_path / name).write_text(*examples("docs/extending.md", language))
@@ -76,6 +77,7 @@ def every_pass(online, frozen, risk, batch):
     return frozen(batch.next_states).select(choice).affine(shift, batch.discounts)
 
 
+@pytest.mark.thorough
 def test_the_split_network_serves_any_target():
     agents = [filled(GMDQNAgent, target=every_pass, jit_compile=jit) for jit in (False, True)]
     start = weights_of(agents[0])

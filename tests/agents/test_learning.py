@@ -107,6 +107,7 @@ def run_from_the_wrong_action(runner, action):
 
 @pytest.mark.learns
 @pytest.mark.parametrize(("agent", "bindings"), slow_but(["mmdqn-multiquadric"], CAN_WALK))
+@pytest.mark.thorough
 def test_every_metric_learns_to_walk_the_chain(tmp_path, agent, bindings):
     runner = on_toy(
         tmp_path, agent, "Chain", "Runner.training_steps = 2000", *bindings, start=runs.build

@@ -51,6 +51,7 @@ FORECAST = ["GMDQNAgent.forecast = @Forecast()", "Forecast.horizon = 1"]
 @pytest.mark.parametrize(
     ("agent", "method", "bindings"), slow_but(["mmdqn-munchausen", "dqn"], PARTS)
 )
+@pytest.mark.thorough
 def test_it_learns_and_is_named_evaluated_and_exported(tmp_path, agent, method, bindings, capsys):
     run, model = str(tmp_path / "run"), str(tmp_path / "model")
     runner = runs.run(run, f"cartpole/{agent}", [*CORNERS, *bindings])
@@ -83,6 +84,7 @@ def test_it_trains_on_atari_and_is_watched(tmp_path, agent, method, bindings):
     ("agent", "method", "bindings"),
     slow_but(["gm_dqn-prioritized"], PARTS),
 )
+@pytest.mark.thorough
 def test_it_resumes_to_identical_weights(tmp_path, agent, method, bindings):
     small = [
         *runs.TINY,
@@ -120,6 +122,7 @@ def test_double_removes_most_of_the_maximisation_bias(tmp_path, agent, owner):
 
 
 @pytest.mark.learns
+@pytest.mark.thorough
 def test_the_tools_show_the_forecast_and_act_by_the_first_head(tmp_path, capsys):
     run, model = str(tmp_path / "run"), str(tmp_path / "model")
     runs.run(run, "cartpole/gm_dqn", [*CHAIN, MUNCHAUSEN, *FORECAST])
@@ -139,6 +142,7 @@ def test_the_tools_show_the_forecast_and_act_by_the_first_head(tmp_path, capsys)
     assert "not those of the return" not in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_without_a_forecast_the_tools_say_what_munchausen_learns(tmp_path, capsys):
     run = str(tmp_path / "run")
     runs.run(run, "cartpole/gm_dqn", [*runs.TINY, MUNCHAUSEN])
@@ -171,6 +175,7 @@ COMBINATIONS = {
 
 
 @pytest.mark.parametrize(("kind", "arguments"), slow_but(["mixture"], COMBINATIONS))
+@pytest.mark.thorough
 def test_one_xla_program_takes_the_same_steps_as_the_split_network(kind, arguments):
     agents = [filled(kind, **arguments, jit_compile=jit) for jit in (False, True)]
     start = weights_of(agents[0])
@@ -181,6 +186,7 @@ def test_one_xla_program_takes_the_same_steps_as_the_split_network(kind, argumen
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.thorough
 def test_only_an_update_moves_a_keras_networks_own_state(jit_compile):
     agent = filled(GMDQNAgent, network=with_state, target=targets.Double(), jit_compile=jit_compile)
     (packed,), (_, dense, norm, *_) = batches(agent, 1), agent.learner.online.model.layers
@@ -247,6 +253,7 @@ def test_mixtures_and_atoms_do_not_share_every_metric():
         GMDQNAgent(**SMALL, representation=CategoricalHead(), metric=metrics.JensenTsallis())
 
 
+@pytest.mark.thorough
 def test_weights_never_load_into_another_network(tmp_path):
     keras_run, plain_run = tmp_path / "keras", tmp_path / "plain"
     untrained = [*runs.TINY, "Runner.num_iterations = 1", "Runner.training_steps = 1"]

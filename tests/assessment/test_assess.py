@@ -42,6 +42,7 @@ def as_on_the_page(tmp_path, monkeypatch):
     sys.modules.pop("rules", None)
 
 
+@pytest.mark.thorough
 def test_the_page_goes_from_a_csv_to_the_decision(as_on_the_page, tmp_path, capsys):
     assert cli.main([*shlex.split(examples(PAGE, "sh")[0])[1:], "--policy=rules:hard"]) == 0
     out, printed = tmp_path / "runs/decision", capsys.readouterr()
@@ -71,6 +72,7 @@ def test_the_pages_python_repeats_from_its_seed(as_on_the_page):
     assert first["result"].table.verdict.to_dict() == {"logged": "", "proposed": "safer"}
 
 
+@pytest.mark.thorough
 def test_the_fit_alone_finds_the_mean_from_each_state():
     log = episodes.read(press.logs(600, 0))
     policy = Candidate(log, choosing.of("proposed", proposed, log))
@@ -105,6 +107,7 @@ def test_the_check_warns_of_something_that_the_log_leaves_out(capsys):
     assert "missed the held-out episodes" in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_a_run_chooses_in_each_row_as_it_would_have_there(tmp_path):
     bindings = [*runs.TINY, "GMDQNAgent.risk = @EpisodeCVaR()"]
     file = "gin_configs/gymnasium/gm_dqn_replay.gin"

@@ -54,6 +54,7 @@ def test_the_file_the_line_and_the_remedy(line, advice):
 
 
 @pytest.mark.parametrize("line", ["game = Breakout", "GMDQNAgent.gamma = %gama", "Seed = 1"])
+@pytest.mark.thorough
 def test_under_the_train_command_too(line):
     Path("mine.gin").write_text(f"{INCLUDE}{line}\n")
     output = runs.train("run", "mine.gin", status=1)
@@ -113,6 +114,7 @@ def test_bindings_without_effect_get_one_warning(capsys):
     assert not capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_a_macro_that_another_agent_would_use_is_no_slip(capsys):
     runs.build("run", "atari/qr_dqn", ["gradient_clip = 10", "replay_capacity = 50000"])
     assert "no effect: gradient_clip" in capsys.readouterr().err

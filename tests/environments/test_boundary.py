@@ -32,6 +32,7 @@ def on(task, *bindings):
         (runs.LINEAR, "NothingAtTheEnd"),
     ],
 )
+@pytest.mark.thorough
 def test_a_harmless_habit_changes_nothing(agent, task, tmp_path):
     for name in ("Plain", task):
         runs.run(tmp_path / name, agent, on(name))
@@ -98,6 +99,7 @@ def as_task(task):
     return f"--gin_bindings=game = 'tests.tasks:{task}-v0'"
 
 
+@pytest.mark.thorough
 def test_evaluate_gives_no_score_for_a_nan(plain, capsys):
     assert cli.main(["evaluate", str(plain), as_task("NotANumber")]) == 1
     assert "observation with nan" in capsys.readouterr().err
@@ -136,6 +138,7 @@ def test_an_export_gives_the_tasks_own_actions(tmp_path):
         pytest.param("qr_dqn", "online/params/Conv_0/kernel", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.thorough
 def test_channels_that_come_first_are_channels(agent, kernel, tmp_path):
     bindings = on("ChannelsFirst", "Torso.convolutions = [(16, 3, 4)]")
     runner = runs.run(tmp_path, f"cartpole/{agent}", bindings)

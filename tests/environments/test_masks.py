@@ -98,6 +98,7 @@ class LateMask(Doors):
     ("task", "message"),
     [(DeadEnd, "no legal action at step 1"), (LateMask, "none from reset.*masks = False")],
 )
+@pytest.mark.thorough
 def test_a_run_names_the_step_of_a_bad_mask(tmp_path, task, message):
     with pytest.raises(RunError, match=message):
         runs.run(tmp_path, "gymnasium/gm_dqn", on(task))
@@ -112,6 +113,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("task", "agent"), slow_but(["info", "observation", "method"], CASES))
+@pytest.mark.thorough
 def test_no_way_to_play_takes_an_illegal_action(tmp_path, task, agent):
     """The task itself fails on one."""
     runs.run(tmp_path / "run", f"gymnasium/{agent}", on(task, *runs.small_rollouts(agent)))
@@ -136,6 +138,7 @@ def test_no_way_to_play_takes_an_illegal_action(tmp_path, task, agent):
         assert own.open[policy.act(observation, 1.0, mask=own.open)]
 
 
+@pytest.mark.thorough
 def test_a_policy_asks_for_a_mask_that_it_cannot_find(tmp_path):
     runs.run(tmp_path, "gymnasium/gm_dqn_replay", on(Doors))
     policy = dopamine_gm.load_policy(tmp_path)
@@ -149,6 +152,7 @@ def test_a_policy_asks_for_a_mask_that_it_cannot_find(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["Greedy", "Double", "Munchausen"])
+@pytest.mark.thorough
 def test_a_target_ignores_an_illegal_actions_return(tmp_path, target):
     bindings = on(Doors, f"GMDQNAgent.target = @{target}()", "batch_size = 16")
     agent = runs.run(tmp_path, "gymnasium/gm_dqn_replay", bindings).agent
@@ -172,6 +176,7 @@ def test_a_target_ignores_an_illegal_actions_return(tmp_path, target):
 
 
 @pytest.mark.parametrize("agent", slow_but(["dqn"], ["dqn", "gm_dqn"]))
+@pytest.mark.thorough
 def test_a_stop_inside_an_episode_changes_nothing(tmp_path, agent):
     name, bindings = f"gymnasium/{agent}", on(Doors, *runs.small_rollouts(agent))
     runs.run(tmp_path / "alone", name, bindings)

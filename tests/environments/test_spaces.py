@@ -104,6 +104,7 @@ class Switches(gym.Env):
 @pytest.mark.parametrize(
     "agent", slow_but(["gm_dqn_replay"], ["gm_dqn_replay", "mmdqn_replay", "qr_dqn", "iqn", "c51"])
 )
+@pytest.mark.thorough
 def test_a_policy_and_its_export_take_and_give_the_tasks_own(tmp_path, capsys, agent):
     bindings = ["Runner.num_iterations = 1", "Runner.training_steps = 1000", "batch_size = 32"]
     bindings += ["total_steps = 1000", "FallingRate.first = 0.003"]  # for only 200 updates
@@ -180,6 +181,7 @@ SHORT = "GymnasiumEnvironment.default_time_limit = 300"
         ("cartpole", ["game = 'MountainCar-v0'"], 200, None),
     ],
 )
+@pytest.mark.thorough
 def test_a_task_keeps_its_time_limit_or_hears_why_not(
     tmp_path, capsys, files, bindings, length, setting
 ):

@@ -75,6 +75,7 @@ MAKERS = {
 
 
 @pytest.mark.parametrize("form", MAKERS)
+@pytest.mark.thorough
 def test_another_task_of_the_same_name_is_refused_and_reported_apart(form, tmp_path):
     make = MAKERS[form]
     train(tmp_path / "a", make(1))
@@ -162,6 +163,7 @@ def test_lanes_never_share_one_object(tmp_path):
         train(tmp_path, lambda: gym.Wrapper(env), "ResumableRunner.num_envs = 4")
 
 
+@pytest.mark.thorough
 def test_every_way_to_act_uses_the_tasks_own_actions(tmp_path):
     policy = train(tmp_path / "run", cases.Signed, file="gin_configs/cartpole/gm_dqn.gin").policy
     observation = policy.environment.reset()
@@ -297,6 +299,7 @@ class Numbered(Quiz):
     ],
     ids=["text", "numbered"],
 )
+@pytest.mark.thorough
 def test_odd_observations_export(task, own, batches, tmp_path):
     policy = train(tmp_path / "run", task, file=GM).policy
     export.write(policy, tmp_path / "export")

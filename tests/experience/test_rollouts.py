@@ -77,6 +77,7 @@ def test_exploring_steps_count_as_much_as_the_others_together(explored, weight):
     np.testing.assert_allclose(steps.weights, expected / expected.mean(), 1e-6)
 
 
+@pytest.mark.thorough
 def test_an_update_leaves_out_the_shape_of_steps_that_have_no_emphasis():
     def change(value_weight, emphasis):
         rollouts = Rollouts(LANES * ROUNDS, 1, balances_exploration=True)
@@ -92,6 +93,7 @@ def test_an_update_leaves_out_the_shape_of_steps_that_have_no_emphasis():
     assert change(value_weight=0.0, emphasis=0) == 0 < change(value_weight=1.0, emphasis=0)
 
 
+@pytest.mark.thorough
 def test_the_agent_is_the_average_of_its_later_weights():
     size = LANES * ROUNDS
     agent = GMDQNAgent(**SETTINGS | {"experience": Rollouts(size, 1, average_after=2 * size)})
@@ -147,6 +149,7 @@ def test_after_their_period_random_actions_still_come_together_but_are_drawn_ane
     ("length", "more", "late"),
     [(4, {}, 0.5), (10, {}, 0.3), (40, {}, 0.1), (10, {"risk": EpisodeCVaR()}, 0.1)],
 )
+@pytest.mark.thorough
 def test_short_episodes_explore_more_once_the_units_have_settled(length, more, late):
     given = {"epsilon_fn": lambda *_: 0.1, "epsilon_per_episode": 3, "num_actions": 200}
     given |= {"units": Units(follow_steps=8000), "num_envs": 100, "min_replay_history": 10**5}
@@ -198,6 +201,7 @@ def test_under_dopamines_runner_a_step_with_no_known_outcome_is_left_out():
 
 @pytest.mark.learns
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn"], ["gm_dqn", "mmdqn"]))
+@pytest.mark.thorough
 def test_exploration_reaches_the_forecast_only_through_uncut_traces(tmp_path, agent):
     """Every step pays its action, 0 or 1. The policy earns 10, and the random play 5."""
     bindings = [*ROLLOUTS, "game = 'tests.tasks:Plain-v0'", "gamma = 1.0", "Rollouts.steps = 128"]
@@ -221,6 +225,7 @@ def test_exploration_reaches_the_forecast_only_through_uncut_traces(tmp_path, ag
 
 @pytest.mark.learns
 @pytest.mark.parametrize("agent", slow_but(["mmdqn"], ["gm_dqn", "mmdqn"]))
+@pytest.mark.thorough
 def test_it_recovers_both_modes_and_their_weights(tmp_path, agent):
     bindings = [*ROLLOUTS, "ResumableRunner.num_envs = 64", "Runner.training_steps = 40000"]
     bindings += ["learning_rate = @FallingRate()", "FallingRate.first = 0.01", "batch_size = 64"]
@@ -247,6 +252,7 @@ SUITES = {
 
 
 @pytest.mark.parametrize(("name", "bindings"), slow_but(["minatar"], SUITES))
+@pytest.mark.thorough
 def test_the_train_command_resumes_exactly_and_the_tools_work(tmp_path, name, bindings):
     bindings = [*bindings, *SHORT, "ResumableRunner.evaluation_episodes = 2", "gamma = 0.5"]
     runs.run(tmp_path / "alone", name, bindings)
@@ -285,6 +291,7 @@ def test_a_rate_that_rises_first():
     np.testing.assert_allclose([rate(done) for done in range(10)], expected)
 
 
+@pytest.mark.thorough
 def test_a_divergence_stops_it_and_names_the_rollout(tmp_path):
     runner = runs.build(tmp_path, "cartpole/gm_dqn", [*ROLLOUTS, *SHORT])
     update, calls = runner.agent.learner.update, itertools.count(1)

@@ -162,6 +162,7 @@ def test_one_xla_program_and_the_cpu_path_both_equal_the_plain_update(name):
 
 
 @pytest.mark.parametrize(("size", "padding"), [(3, "same"), (2, "same"), (3, "valid")])
+@pytest.mark.thorough
 def test_an_unfolded_convolution_takes_the_same_steps_in_the_background(size, padding):
     torso = Torso([(4, size, 1), (3, 3, 1)], [16], 255, padding=padding)
     one, many = (filled(GMDQNAgent, torso=torso, observation_shape=(6, 7)) for _ in range(2))
@@ -236,6 +237,7 @@ def test_the_atari_update_is_one_xla_program_without_host_callbacks():
     assert not re.search(r"callback|infeed|outfeed| send\(| recv\(", program)
 
 
+@pytest.mark.thorough
 def test_pot_trains_as_the_simplex_does_but_cannot_be_compiled():
     pot = metrics.MixtureWasserstein(solver="pot")
     agents = [filled(GMDQNAgent, metric=metric) for metric in (pot, METRICS["mw2"])]

@@ -152,6 +152,7 @@ def test_the_forecast_learns_its_own_longer_return_at_the_first_heads_action():
 
 
 @pytest.mark.parametrize("clip", [None, 0.01])
+@pytest.mark.thorough
 def test_a_forecast_changes_nothing_that_the_agent_acts_by(clip):
     plain, both = (
         filled(GMDQNAgent, forecast=f, gradient_clip=clip) for f in (None, Forecast(3, clock=True))

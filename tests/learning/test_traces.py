@@ -286,6 +286,7 @@ EVERY_PART = {
 
 @pytest.mark.parametrize("experience", [{}, ROLLOUTS], ids=["replay", "rollouts"])
 @pytest.mark.parametrize(("kind", "arguments"), slow_but(["munchausen"], EVERY_PART))
+@pytest.mark.thorough
 def test_every_metric_and_risk_measure_descends_towards_it(experience, kind, arguments):
     agent, rng = (
         kind(**SETTINGS | experience | arguments | {"optimizer": Adam(0.001)}),

@@ -50,6 +50,7 @@ QUICK = ["GMDQNAgent-Expectile", "GMDQNAgent-CVaR", "GM-DQN (MixtureWasserstein)
 
 
 @pytest.mark.parametrize(("kind", "arguments"), slow_but(QUICK, CASES))
+@pytest.mark.thorough
 def test_only_the_transport_solver_waits(kind, arguments):
     agent = filled(kind, **arguments, gradient_clip=1.0, jit_compile=True)
     solves = isinstance(agent.metric, metrics.MixtureWasserstein)

@@ -34,6 +34,7 @@ def scores(tmp_path):
 
 
 @pytest.mark.parametrize("released", [False, True])
+@pytest.mark.thorough
 def test_a_report_replaces_its_own_files_but_not_its_source(released, scores, tmp_path, capsys):
     out = tmp_path / "res"
     assert report(scores, out) == 0

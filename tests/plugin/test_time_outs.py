@@ -89,6 +89,7 @@ class Payout(gym.Env):
 
 @pytest.mark.learns
 @pytest.mark.parametrize("agent", slow_but(["dqn"], ["dqn", "c51", "rainbow", "qr_dqn", "iqn"]))
+@pytest.mark.thorough
 def test_a_final_payout_is_learned(agent, tmp_path):
     bindings = ["Runner.num_iterations = 1", "Runner.training_steps = 2500", "gamma = 0.5"]
     bindings += ["min_replay_history = 200", "batch_size = 32", "update_period = 2", *runs.FORCED]

@@ -120,6 +120,7 @@ def test_a_disk_that_fills_during_a_save_leaves_the_last_checkpoint_whole(tmp_pa
     assert runs.files(tmp_path / "checkpoints") == before
 
 
+@pytest.mark.thorough
 def test_a_terminal_gets_one_bar_and_tensorboard_its_summaries(tmp_path):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 120))
@@ -177,6 +178,7 @@ def create():
 """
 
 
+@pytest.mark.thorough
 def test_importing_the_plugin_changes_nothing_for_a_stock_gin_file(tmp_path):
     (tmp_path / "stock_task.py").write_text(STOCK_TASK)
     results = []
@@ -197,6 +199,7 @@ def test_importing_the_plugin_changes_nothing_for_a_stock_gin_file(tmp_path):
     assert results[0] == results[1]
 
 
+@pytest.mark.thorough
 def test_run_sh_trains_without_the_libraries_notices(tmp_path):
     if not Path(sys.prefix).samefile(
         runs.ROOT / ".venv" if (runs.ROOT / ".venv").exists() else "/"

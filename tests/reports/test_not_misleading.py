@@ -162,6 +162,7 @@ def test_named_columns_in_any_case_and_their_mistakes(report):
     assert "no column 'fram'" in report(zoo, named, "--columns=frames=fram")[1]
 
 
+@pytest.mark.thorough
 def test_chinese_and_japanese_names_draw_with_at_most_one_warning(tmp_path, capsys):
     names = ["混合ガウス分布" * 15, "分位数回归"]
     rows = [

@@ -49,6 +49,7 @@ def test_the_published_dopamine_files_have_five_runs_an_agent(name):
     assert {row["runs"] for row in summary.values()} == {5}
 
 
+@pytest.mark.thorough
 def test_names_stay_text_and_no_tensorflow_is_imported(tmp_path):
     names = ["<b>x</b>", "=1+1", r"$\frac$", "_hidden"]
     rows = [

@@ -106,6 +106,7 @@ def without_flock(request, monkeypatch):
     monkeypatch.setattr(locks, "LEASE_SECONDS", 1.5)
 
 
+@pytest.mark.thorough
 def test_without_flock_a_dead_nodes_lock_runs_out_and_a_live_one_holds(without_flock, tmp_path):
     folder, refusals = RunFolder(tmp_path), []
 

@@ -68,6 +68,7 @@ def test_a_sweep_is_read_back_and_so_is_one_of_format_1(tmp_path):
 
 
 @pytest.mark.usefixtures("checked_here")
+@pytest.mark.thorough
 def test_a_study_grows_by_a_value_and_ends_in_its_plot_and_table(tmp_path):
     def study(values):
         return sweep_file(
@@ -98,6 +99,7 @@ def test_a_study_grows_by_a_value_and_ends_in_its_plot_and_table(tmp_path):
 
 
 @pytest.mark.usefixtures("checked_here")
+@pytest.mark.thorough
 def test_a_smoke_run_is_short_learns_and_stays_apart(tmp_path):
     command = [*sweep_file(tmp_path, [OURS], "Sweep.seeds = [3, 4]"), "--smoke"]
     stale = tmp_path / "out/.smoke/gm/cartpole_v1/seed_3"
@@ -114,6 +116,7 @@ def test_a_smoke_run_is_short_learns_and_stays_apart(tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["gm_dqn", "qr_dqn"])
+@pytest.mark.thorough
 def test_a_dropped_replay_leaves_the_policies_and_refuses_to_go_on(agent, tmp_path, capsys):
     name = f"cartpole/{agent}"
     (cell,) = grid.Sweep({"m": f"gin_configs/{name}.gin"}, ["CartPole-v1"], [0], runs.TINY).cells()
@@ -166,6 +169,7 @@ def test_the_total_by_hand(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("checked_here")
+@pytest.mark.thorough
 def test_a_sweep_warns_of_a_small_disk_and_drops_replays_as_cells_end(
     tmp_path, monkeypatch, capsys
 ):

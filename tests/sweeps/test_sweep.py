@@ -72,6 +72,7 @@ def test_a_failed_cell_stops_no_other_and_a_second_call_skips_what_is_done(
     assert "2 cells have no scores yet" in printed
 
 
+@pytest.mark.thorough
 def test_ctrl_c_leaves_no_orphans_and_the_sweep_resumes(tmp_path, checked_here):
     endless = f"Sweep.gin_bindings = {[*runs.TINY, 'Runner.num_iterations = 100000']}"
     command = [*sweep_file(tmp_path, [GOOD], "Sweep.seeds = [0, 1]"), "--jobs=2"]
@@ -170,6 +171,7 @@ def test_the_check_warns_of_new_lengths_and_of_bindings_that_serve_no_method(tmp
     assert idle.endswith('no effect: CVaR.alpha (--gin_bindings "CVaR.alpha = 0.1").')
 
 
+@pytest.mark.thorough
 def test_a_dry_run_lists_commands_and_writes_nothing(tmp_path, capsys, checked_here):
     assert cli.main([*sweep_file(tmp_path, [GOOD], "Sweep.seeds = [4, 5]"), "--dry-run"]) == 0
     printed = capsys.readouterr().out
@@ -183,6 +185,7 @@ def test_a_dry_run_lists_commands_and_writes_nothing(tmp_path, capsys, checked_h
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.thorough
 def test_a_bad_cell_starts_nothing(tmp_path, capsys):
     assert (
         cli.main(sweep_file(tmp_path, [GOOD], "Sweep.games = ['CartPole-v1', 'CartPol-v1']")) == 1
@@ -191,6 +194,7 @@ def test_a_bad_cell_starts_nothing(tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.thorough
 def test_the_check_catches_bad_bindings_changed_settings_and_too_many_jobs(tmp_path):
     def problem(*bindings, jobs=1):
         methods = {"m": ["gin_configs/cartpole/gm_dqn.gin", *bindings]}

@@ -8,6 +8,7 @@ import sys
 import threading
 
 import gin
+import pytest
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.util import _pywrap_determinism
@@ -36,6 +37,7 @@ def test_calls_from_threads_each_give_the_run_that_they_give_alone(tmp_path):
 NOISY = "game = 'tests.tasks:GlobalNoise-v0'"
 
 
+@pytest.mark.thorough
 def test_training_prints_none_of_the_libraries_notices(tmp_path):
     """As in a notebook, sys.stderr is not the process's own stream here."""
     script = f"""
@@ -63,6 +65,7 @@ def test_deterministic_ops_end_with_the_call(tmp_path):
     assert state() == before
 
 
+@pytest.mark.thorough
 def test_another_seed_leaves_no_graph_behind_and_compiles_nothing(tmp_path, monkeypatch):
     """XLA keeps a program for each name that has been called, for as long as the process lasts."""
     names, call = set(), context.Context.call_function

@@ -12,6 +12,7 @@ from tests.risky_tasks import LAST_DAY_CVAR
 ONE_DAY = ["game = 'tests.risky_tasks:Inventory'", "GymnasiumEnvironment.options = {'days': 1}"]
 
 
+@pytest.mark.thorough
 def test_a_wrong_tail_shows_for_an_action_that_the_policy_never_takes(tmp_path):
     runs.run(tmp_path, runs.LINEAR, [*runs.TINY, *ONE_DAY])
     policy = dopamine_gm.load_policy(tmp_path)

@@ -29,6 +29,7 @@ def listen(figures, tag="none"):
     HEARD.append((tag, figures["iteration"]))
 
 
+@pytest.mark.thorough
 def test_a_run_comes_back_as_tables_and_a_policy(tmp_path):
     heard, bindings = [], [*runs.TINY, "GMDQNAgent.summary_writing_frequency = 20"]
     run = dopamine_gm.train(
@@ -130,6 +131,7 @@ def test_refusals(tmp_path, arguments, message):
 
 
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn"], ["gm_dqn", "qr_dqn"]))
+@pytest.mark.thorough
 def test_a_run_starts_from_its_parents_weights_and_units(tmp_path, agent):
     name, parent, child = f"gymnasium/{agent}", tmp_path / "parent", tmp_path / "child"
     bindings = [*runs.TINY, "game = 'tests.risky_tasks:Inventory'", *runs.small_rollouts(agent)]

@@ -65,6 +65,7 @@ def test_paired_intervals_hold_the_truth_and_are_narrower_than_each_policys_own(
     assert found["cvar_high"] - found["cvar_low"] < 0.7 * (own["cvar_high"] - own["cvar_low"])
 
 
+@pytest.mark.thorough
 def test_a_function_meets_the_same_episodes_as_a_run(averse):
     twin = dopamine_gm.load_policy(averse.path)
     found = evaluation.evaluate({"run": averse.policy, "rule": always_bet}, 40, num_envs=8)

@@ -128,6 +128,7 @@ def test_nothing_is_imported_from_the_runs_folder(
     assert "in the run's own folder" in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_a_file_in_the_run_cannot_stand_in_for_a_library(theirs, tmp_path):
     folder = theirs()
     for name in ("torch", "scipy", "mo_gymnasium"):

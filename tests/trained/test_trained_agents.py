@@ -41,6 +41,7 @@ def evaluate(capsys, *arguments):
 
 
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn", "qr_dqn"], runs.AGENTS))
+@pytest.mark.thorough
 def test_evaluate_repeats_and_changes_nothing(agent, trained, capsys):
     folder, _ = trained(f"cartpole/{agent}")
     before = runs.files(folder)
@@ -65,6 +66,7 @@ def test_evaluate_works_while_the_run_trains(tmp_path, capsys):
     ("agent", "setting"),
     [("gm_dqn", "GMDQNAgent.risk"), pytest.param("qr_dqn", "Policy.risk", marks=pytest.mark.slow)],
 )
+@pytest.mark.thorough
 def test_another_risk_measure_without_retraining(agent, setting, tmp_path):
     on_toy(
         tmp_path,
@@ -131,6 +133,7 @@ def test_calibration_leaves_out_states_near_a_time_out(trained):
         )
 
 
+@pytest.mark.thorough
 def test_load_policy_keeps_the_callers_gin_and_checks_its_input(trained):
     folder, runner = trained("minatar/gm_dqn")
     gin.clear_config()
@@ -247,6 +250,7 @@ def test_an_export_carries_its_risk_measure_and_replaces_only_an_export(
 
 @pytest.mark.parametrize("suite", slow_but(["cartpole"], ["atari", "minatar", "cartpole"]))
 @pytest.mark.parametrize(("agent", "suffix"), [("gm_dqn", "mp4"), ("mmdqn", "gif")])
+@pytest.mark.thorough
 def test_video(suite, agent, suffix, trained, tmp_path):
     out = tmp_path / f"play.{suffix}"
     assert (

@@ -33,6 +33,7 @@ class Sensors(gymnasium.Wrapper):
 
 
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn", "dqn"], ["gm_dqn", "dqn", "iqn", "rainbow"]))
+@pytest.mark.thorough
 def test_its_module_is_gone(agent, tmp_path, monkeypatch):
     run, model, module = tmp_path / "run", tmp_path / "model", tmp_path / f"plant_{agent}.py"
     module.write_text(PLANT.replace("Sensors", sensors := f"Sensors_{agent}"))

@@ -180,6 +180,7 @@ def with_a_gpu_that_tells():
     atexit.register(lambda: print("JAX:", jax.config.jax_platforms))
 
 
+@pytest.mark.thorough
 def test_the_cpu_device_hides_every_gpu_before_a_library_starts(tmp_path):
     program = "from tests.training import test_devices as t; t.with_a_gpu_that_tells()"
     program += "; import runpy; runpy.run_module(sys.argv.pop(1), None, '__main__', True)"

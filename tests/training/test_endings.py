@@ -67,6 +67,7 @@ def left_at(policy, steps):
         ["gm_dqn", "dqn"], ["gm_dqn", "dqn", "gm_dqn_replay", "mmdqn", "qr_dqn", "c51", "iqn"]
     ),
 )
+@pytest.mark.thorough
 def test_a_return_is_the_rest_of_the_total(request, tmp_path, agent):
     run = request.getfixturevalue("salaried") if agent == "gm_dqn" else learned(tmp_path, agent)
     policy = run.policy
@@ -107,6 +108,7 @@ def test_a_task_that_never_ends_is_discounted_and_may_not_diverge(tmp_path, agen
         runs.build(tmp_path, f"gymnasium/{agent}", [*bindings, "gamma = 1"])
 
 
+@pytest.mark.thorough
 def test_a_task_that_allows_no_copy_trains_on_one_environment(tmp_path, capsys):
     bindings = [*runs.TINY, "Rollouts.steps = 16", "ResumableRunner.check_steps = 20"]
     run = dopamine_gm.train(tmp_path, gin_bindings=bindings, task=cases.Exclusive)
@@ -158,6 +160,7 @@ def test_without_a_clock_it_gives_the_first_step_at_which_a_state_was_seen():
     assert not timeline.shows_time
 
 
+@pytest.mark.thorough
 def test_an_observation_that_shows_the_time_needs_neither_a_step_nor_a_reset(tmp_path, capsys):
     runs.run(tmp_path, REPLAY, [*runs.TINY, "game = 'tests.risky_tasks:TruncatedBets'"])
     policy = dopamine_gm.load_policy(tmp_path)
@@ -180,6 +183,7 @@ def test_a_run_checks_its_forecast(salaried):
     np.testing.assert_allclose(salaried.check.predicted, expected, 1e-4)
 
 
+@pytest.mark.thorough
 def test_a_wrong_forecast_is_named_and_a_lost_check_is_made_again(tmp_path, capsys):
     bindings = [*runs.TINY, SALARY, "learning_rate = 1e-9", "ResumableRunner.check_steps = 300"]
     runs.run(tmp_path, REPLAY, bindings)

@@ -111,6 +111,7 @@ def test_batches_equal_those_of_separate_episodes_by_hand(tmp_path, count, stack
     assert not {step[0] for steps in learned for step in steps[:share]} & set(drawn)
 
 
+@pytest.mark.thorough
 def test_a_gin_file_means_the_same_learning_at_any_width(tmp_path):
     """Its episodes have 10 steps, so one environment also ends on the budget."""
     bindings = ["game = 'tests.tasks:Plain-v0'", "Runner.num_iterations = 2", "update_period = 4"]
@@ -144,6 +145,7 @@ def test_episodes_run_on_across_iterations_and_evaluations(tmp_path, evaluators)
 
 
 @pytest.mark.parametrize("task", ["GlobalNoise", "ShortOrLong", "Corners"])
+@pytest.mark.thorough
 def test_a_run_that_restarts_after_each_iteration_is_the_same(tmp_path, task, capsys):
     bindings = [f"game = 'tests.tasks:{task}-v0'", wide(3), "Runner.training_steps = 21"]
     bindings += ["Runner.evaluation_steps = 5", "Runner.num_iterations = 9"]
@@ -155,6 +157,7 @@ def test_a_run_that_restarts_after_each_iteration_is_the_same(tmp_path, task, ca
     assert "did not repeat" not in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_the_stored_actions_do_not_grow_with_the_run(tmp_path):
     bindings = ["game = 'tests.tasks:ShortOrLong-v0'", wide(8), "Runner.training_steps = 80"]
     runner = runs.run(tmp_path, runs.LINEAR, [*bindings, "Runner.num_iterations = 30"])
@@ -206,6 +209,7 @@ def test_short_episodes_are_not_favoured(tmp_path, budget):
 
 @pytest.mark.learns
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn"], ["gm_dqn", "mmdqn"]))
+@pytest.mark.thorough
 def test_many_environments_learn(tmp_path, agent):
     corners = ["game = 'tests.tasks:Corners-v0'", "Torso.convolutions = [(4, 3, 2)]", "gamma = 0.5"]
     corners += ["Runner.training_steps = 1200", "Runner.evaluation_steps = 80", wide(8)]
@@ -257,6 +261,7 @@ def test_a_seed_gives_the_same_run_with_any_number_of_processes(tmp_path, monkey
 
 
 @pytest.mark.parametrize("agent", slow_but(["qr_dqn"], ["gm_dqn", "qr_dqn", "iqn", "c51", "dqn"]))
+@pytest.mark.thorough
 def test_batched_evaluation_plays_the_agents_policy_and_leaves_training_alone(tmp_path, agent):
     """The chain is the same in every episode, so a greedy policy's score is too."""
     bindings = [*runs.TINY, "game = 'tests.tasks:Plain-v0'", "epsilon_eval = 0.0", "stack_size = 2"]
@@ -277,6 +282,7 @@ def test_batched_evaluation_plays_the_agents_policy_and_leaves_training_alone(tm
 @pytest.mark.parametrize(
     "name", slow_but(["minatar/gm_dqn"], ["minatar/gm_dqn", "minatar/qr_dqn", "atari/mmdqn"])
 )
+@pytest.mark.thorough
 def test_evaluate_plays_the_same_episodes_at_any_width(tmp_path, name):
     runs.run(tmp_path, name, [*runs.TINY, "game = 'Asterix'", "gamma = 0.5", "stack_size = 2"])
     longer = ["epsilon_eval = 0.3", "Runner.max_steps_per_episode = 150"]

@@ -80,6 +80,7 @@ def test_modes_and_difficulties_change_the_game_after_every_seed():
         AtariEnvironment("Freeway", mode=9)
 
 
+@pytest.mark.thorough
 def test_a_report_notes_another_variant_of_a_game(tmp_path, capsys):
     short = [*runs.TINY, "game = 'Freeway'", "Runner.num_iterations = 1", "min_replay_history = 99"]
     variant = ["AtariEnvironment.full_action_space = True", "AtariEnvironment.mode = 3"]

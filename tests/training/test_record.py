@@ -27,6 +27,7 @@ def methods(folder):
 
 
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn", "qr_dqn"], [*runs.AGENTS, "mo_gm_dqn"]))
+@pytest.mark.thorough
 def test_a_released_run_and_a_new_seed_are_one_method(agent, tmp_path):
     old = runs.released(tmp_path, agent)
     harmless = ["seed = 1", "Torso.input_scale = 1", "CVaR.alpha = 0.3"]
@@ -133,6 +134,7 @@ def test_the_seed_counts_under_dopamines_stock_runner(tmp_path):
 
 
 @pytest.mark.parametrize("agent", slow_but(["gm_dqn"], ["gm_dqn", "qr_dqn"]))
+@pytest.mark.thorough
 def test_a_run_that_never_left_its_warm_up_says_so(agent, tmp_path, capsys):
     bindings = [*runs.TINY, "replay_capacity = 1000", "min_replay_history = 250"]
     runs.run(tmp_path / "run", f"cartpole/{agent}", bindings)

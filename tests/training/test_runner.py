@@ -264,6 +264,7 @@ gymnasium.register("Spoils-v0", Spoils)
         ),
     ],
 )
+@pytest.mark.thorough
 def test_nothing_non_finite_is_checkpointed(agent, options, message, tmp_path):
     bindings = [*THREE, "game = 'Spoils-v0'", f"GymnasiumEnvironment.options = {options}"]
     bindings += ["Runner.evaluation_steps = 0", "Runner.clip_rewards = True", "batch_size = 32"]

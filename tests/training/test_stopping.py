@@ -82,6 +82,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("name", "bindings"), slow_but(["wide", "rollouts", "bundled"], CASES))
+@pytest.mark.thorough
 def test_agents_go_on_from_inside_either_phase(tmp_path, name, bindings):
     bindings = [*runs.TINY, "Runner.num_iterations = 1", "epsilon_eval = 0.3", *bindings]
     bindings += ["Runner.training_steps = 90", "ResumableRunner.evaluation_episodes = 3"]
@@ -135,6 +136,7 @@ def test_a_task_that_shares_a_generator_with_dopamines_replay_falls_back(tmp_pat
     assert runs.outcome(tmp_path / "run") == runs.outcome(tmp_path / "alone")
 
 
+@pytest.mark.thorough
 def test_other_settings_are_refused_once_anything_has_been_learned(tmp_path):
     other = [*runs.TINY, "gamma = 0.5"]
     run_for(10, tmp_path, "cartpole/gm_dqn", runs.TINY)
