@@ -236,8 +236,8 @@ def test_the_table_of_the_standard_length_gives_the_means_in_the_csv():
     games = pd.read_csv(runs.ROOT / "docs/scores/minatar_5m.csv").groupby("game")
     shown = table_under("MinAtar in 5 million steps")
     for row, (game, each) in zip(shown, games, strict=True):
-        means = f"{each.score.mean():.1f}", f"{each.minutes.mean():.1f}"
-        assert (row[0], row[1].split()[0], row[3], len(each)) == (game, *means, 3)
+        means = f"{each.score.mean():.1f}", f"{each.coverage_90.mean():.1%}"
+        assert (row[0], row[1].split()[0], row[4].split()[0], len(each)) == (game, *means, 3)
         assert each.score.min() > float(row[2])
     means = " | ".join(f"{x:.0f}" for x in games.score.mean())
     assert f"| {means} |" in (runs.ROOT / "README.md").read_text()

@@ -27,7 +27,7 @@ from dopamine_gm.training.runner import ResumableRunner
 Jobs = Iterator[tuple[str, Exported]]
 
 ACTION_WIDTHS = 1, 64
-# Those that differ only on a CPU, or whose batches have another layout.
+# Those that differ only on a CPU, or whose parts the agents below cover.
 _LEFT_OUT = re.compile("side_xla|prioritized|forecast")
 FROM_REPLAY = {name: each for name, each in CONTENDERS.items() if not _LEFT_OUT.search(name)} | {
     "gm_cvar": ("gm_dqn", ["GMDQNAgent.risk = @CVaR()", "CVaR.alpha = 0.1"]),
@@ -38,9 +38,17 @@ ACTING = ("gm_energy", "gm_expectile", "gm_cvar", "mmdqn_multiquadric")
 # These also update at a batch of 256, where the arithmetic counts for more than at Table 2's 32.
 WIDE = (*PEERS, "gm_energy", "gm_bfloat16", "mmdqn_multiquadric")
 FROM_ROLLOUTS = {
-    "atari_gm_fast": "atari/gm_dqn_fast",
-    "atari_mmdqn_fast": "atari/mmdqn_fast",
-    "minatar_gm_fast": "minatar/gm_dqn_fast",
+    "atari_gm_fast": ("atari/gm_dqn_fast", []),
+    "atari_mmdqn_fast": ("atari/mmdqn_fast", []),
+    "minatar_gm_fast": ("minatar/gm_dqn_fast", []),
+}
+_VECTORS = "multi_objective/resource_gathering"
+PARTS = {
+    "prioritized": ("minatar/gm_dqn_tuned", ["GMDQNAgent.replay_scheme = 'prioritized'"]),
+    "impala": ("minatar/gm_dqn", ["GMDQNAgent.network = @Impala"]),
+    "vectors": (_VECTORS, []),
+    "vectors_wasserstein": (_VECTORS, ["MOGMDQNAgent.metric = @MixtureWasserstein()"]),
+    "vectors_pareto": (_VECTORS, ["MOGMDQNAgent.risk = @ParetoDominance()"]),
 }
 # These are trained first, since rounding matters most where a mixture has narrow, rare components.
 OWN_TASKS = {
@@ -65,7 +73,7 @@ def random_play(batch_size: int) -> Steps:
 
 def runner_of(file: str, bindings: Sequence[str], folder: str = "unused") -> Any:
     gin.clear_config()
-    whole = [f"{name}.jit_compile = True" for name in ("GMDQNAgent", "MMDQNAgent")]
+    whole = [f"{name}.jit_compile = True" for name in ("GMDQNAgent", "MOGMDQNAgent", "MMDQNAgent")]
     gin.parse_config_files_and_bindings([f"gin_configs/{file}.gin"], [*bindings, *whole])
     return ResumableRunner(folder)
 
@@ -106,8 +114,8 @@ def update(agent: Any, steps: Steps) -> Exported:
     return lowered(agent, agent.learner._update, [packed])
 
 
-def rollout(runner: Any) -> Steps:
-    """From the agent's own play."""
+def first_batch(runner: Any) -> Steps:
+    """From the agent's own play. With rollouts, it is a whole rollout."""
     agent, rng = runner.agent, np.random.default_rng(0)
     lanes = Rounds(Pool([runner.environment]), None)
     agent.eval_mode = False
@@ -138,11 +146,13 @@ def from_replay(name: str) -> Jobs:
         yield f"update_{size}", update(agent, steps)
 
 
-def from_rollouts(name: str) -> Jobs:
-    runner = runner_of(FROM_ROLLOUTS[name], STILL)
-    agent, steps = seeded(runner.agent), rollout(runner)
-    yield "action_64", action(agent, State(steps.states[0].frames[:64]))
-    yield "rollout", update(agent, steps)
+def from_own_play(name: str) -> Jobs:
+    file, bindings = (FROM_ROLLOUTS | PARTS)[name]
+    runner = runner_of(file, [*bindings, *STILL, "min_replay_history = 500"])
+    agent, steps = seeded(runner.agent), first_batch(runner)
+    frames = steps.states[0].frames[:64]
+    yield f"action_{len(frames)}", action(agent, State(frames))
+    yield "rollout" if name in FROM_ROLLOUTS else "update", update(agent, steps)
 
 
 def own_task(name: str) -> Jobs:
@@ -153,7 +163,7 @@ def own_task(name: str) -> Jobs:
         runner = runner_of("gymnasium/gm_dqn", bindings)
     agent, predictor = runner.agent, runner.agent.predictor()
     agent.schedule.steps = TRAINING_STEPS
-    steps = rollout(runner)
+    steps = first_batch(runner)
     states = steps.states[0]._replace(outputs=None)
 
     def forecast(state: State) -> list[tf.Tensor]:
@@ -170,7 +180,7 @@ def own_task(name: str) -> Jobs:
 
 EXPORTERS = (
     dict.fromkeys(FROM_REPLAY, from_replay)
-    | dict.fromkeys(FROM_ROLLOUTS, from_rollouts)
+    | dict.fromkeys(FROM_ROLLOUTS | PARTS, from_own_play)
     | dict.fromkeys(OWN_TASKS, own_task)
 )
 
