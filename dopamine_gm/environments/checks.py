@@ -1,12 +1,13 @@
 """The boundary: what a task gives is checked and copied here, for every agent alike."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from dopamine_gm.environments.base import Environment, Reward
 from dopamine_gm.errors import TaskError
+
+_SCALARS = {float, int, np.float64, np.float32, np.int64}
 
 
 def observation(environment: Environment, given: Any, last: bool = False) -> np.ndarray:
@@ -26,8 +27,9 @@ def observation(environment: Environment, given: Any, last: bool = False) -> np.
 
 
 def reward(environment: Environment, given: Any) -> Reward:
-    if type(given) is float and not environment.reward_shape and math.isfinite(given):
-        return given
+    # The usual scalars skip NumPy, which takes as long as a simple task's whole step.
+    if type(given) in _SCALARS and not environment.reward_shape and abs(given) < 1e18:
+        return float(given)
     array = _numbers(given, environment.reward_shape, "a reward", "reward_space").astype(float)
     if not np.isfinite(array).all():
         raise TaskError(f"a reward of {array}", "Rewards must be finite.")

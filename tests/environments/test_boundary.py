@@ -8,6 +8,9 @@ import gin
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import example, given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 
 import dopamine_gm
 from dopamine_gm import cli, errors
@@ -180,3 +183,23 @@ def test_the_global_generators_serve_the_run_and_stay_the_callers(agent, tmp_pat
         assert np.random.random() == np.random.RandomState(seed).random()
         assert random.random() == random.Random(seed).random()
     assert runs.outcome(tmp_path / "1") == runs.outcome(tmp_path / "2")
+
+
+@given(
+    st.integers(-(2**62), 2**62)
+    | st.sampled_from([np.float32, np.float64, np.int64]).flatmap(
+        lambda kind: hnp.from_dtype(np.dtype(kind))
+    )
+    | st.floats()
+)
+@example(float("nan"))
+@example(np.float32("-inf"))
+@example(1e300)
+def test_a_scalar_reward_of_any_type_is_that_float_or_is_refused(reward):
+    task = mock.Mock(reward_shape=())
+    if np.isfinite(reward):
+        found = checks.reward(task, reward)
+        assert type(found) is float and found == float(reward)
+    else:
+        with pytest.raises(errors.TaskError, match="must be finite"):
+            checks.reward(task, reward)
