@@ -39,7 +39,7 @@ class Network(abc.ABC):
 
     @property
     def wants_tf32(self) -> bool:
-        """TF32 speeds up only convolutions, and it blurs the gradients (docs/performance.md)."""
+        """In a network of vectors, TF32 blurs gradients and saves no time (docs/performance.md)."""
         return len(self.input_shape) > 1
 
     @abc.abstractmethod
