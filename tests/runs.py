@@ -1,6 +1,7 @@
 """Starts runs, through the real train command or in this process, and reads them back."""
 
 import hashlib
+import importlib
 import os
 import shutil
 import subprocess
@@ -16,6 +17,16 @@ from dopamine_gm.runs import checkpoints
 from dopamine_gm.runs.folder import RunFolder
 from dopamine_gm.runs.history import Episode
 from tests import forked
+
+# The commands import these late. Gin would refuse that once a run in this process has locked it.
+for late in (
+    "trained.policy",
+    "sweeps.grid",
+    "sweeps.slurm",
+    "analysis.fit",
+    "analysis.contraction",
+):
+    importlib.import_module(f"dopamine_gm.{late}")
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures/format_1"
