@@ -14,6 +14,7 @@ from dopamine.jax.agents.implicit_quantile import implicit_quantile_agent
 from dopamine.jax.agents.quantile import quantile_agent
 
 from benchmarks.gpu import PRECISIONS, STORED_SIZE, Exported, first_value, sample
+from dopamine_gm.networks import devices
 
 
 def of_function(
@@ -21,11 +22,11 @@ def of_function(
 ) -> Exported:
     """It calls the function once, which for an update moves the variables."""
     tensors, texts = [tf.constant(each) for each in given], {}
-    for precision in reversed(PRECISIONS):
-        tf.config.experimental.enable_tensor_float_32_execution(precision == "tf32")
-        compiled = tf.function(lambda *x: function(*x), jit_compile=True, autograph=False)
-        stage = compiled.experimental_get_compiler_ir(*tensors)
-        texts[precision] = stage("stablehlo")
+    for precision in PRECISIONS:
+        with devices.tf32_switched(precision == "tf32"):
+            compiled = tf.function(lambda *x: function(*x), jit_compile=True, autograph=False)
+            stage = compiled.experimental_get_compiler_ir(*tensors)
+            texts[precision] = stage("stablehlo")
     traced = compiled.get_concrete_function(*tensors)
     unnamed = {f"other/{index}": variable for index, variable in enumerate(traced.variables)}
     by_handle = {id(v.handle): (name, v) for name, v in [*unnamed.items(), *named.items()]}

@@ -14,6 +14,7 @@ from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
 from dopamine_gm.agents.mmdqn import MMDQNAgent
 from dopamine_gm.experience.rollouts import Rollouts
 from dopamine_gm.experience.steps import Steps
+from dopamine_gm.networks import devices
 from dopamine_gm.networks.heads import CategoricalHead
 from dopamine_gm.networks.torso import Torso
 
@@ -58,22 +59,18 @@ def cases() -> dict[str, Case]:
 
 def check_all(on_gpu: bool) -> Iterator[dict[str, Any]]:
     """Each case in float32. On a GPU, the first also as it will train, if that is with TF32."""
-    settings = tf.config.experimental
-    allowed = settings.tensor_float_32_execution_enabled()
+    allowed = tf.config.experimental.tensor_float_32_execution_enabled()
     jobs = [(name, case, "float32") for name, case in cases().items()]
     jobs += [(*jobs[0][:2], "TF32")] if on_gpu and allowed else []
-    try:
-        for name, case, precision in jobs:
-            settings.enable_tensor_float_32_execution(precision == "TF32")
-            found: dict[str, Any] = {"update": name, "precision": precision, "error": None}
-            try:
+    for name, case, precision in jobs:
+        found: dict[str, Any] = {"update": name, "precision": precision, "error": None}
+        try:
+            with devices.tf32_switched(precision == "TF32"):
                 error = gradient_error(*case)
-                found["error"] = error if np.isfinite(error) else None
-                yield found | {"passed": error <= TOLERANCES[precision]}
-            except tf.errors.OpError as failure:
-                yield found | {"passed": False, "failure": failure.message}
-    finally:
-        settings.enable_tensor_float_32_execution(allowed)
+            found["error"] = error if np.isfinite(error) else None
+            yield found | {"passed": error <= TOLERANCES[precision]}
+        except tf.errors.OpError as failure:
+            yield found | {"passed": False, "failure": failure.message}
 
 
 def gradient_error(kind: type[DistributionalDQN], arguments: dict[str, Any]) -> float:

@@ -107,16 +107,22 @@ def allows_tf32(device: str, library_allows: bool) -> bool:
 
 
 @contextlib.contextmanager
-def without_tf32(device: str) -> Iterator[None]:
-    """As `tf.device`. XLA reads the switch as it compiles, which is at a program's first call."""
+def tf32_switched(is_on: bool) -> Iterator[None]:
+    """XLA reads the switch as it compiles, which is at a program's first call."""
     settings = tf.config.experimental
-    allowed = settings.tensor_float_32_execution_enabled()
-    settings.enable_tensor_float_32_execution(False)
+    was_on = settings.tensor_float_32_execution_enabled()
+    settings.enable_tensor_float_32_execution(is_on)
     try:
-        with tf.device(device):
-            yield
+        yield
     finally:
-        settings.enable_tensor_float_32_execution(allowed)
+        settings.enable_tensor_float_32_execution(was_on)
+
+
+@contextlib.contextmanager
+def without_tf32(device: str) -> Iterator[None]:
+    """As `tf.device`, with products in full float32."""
+    with tf32_switched(False), tf.device(device):
+        yield
 
 
 @contextlib.contextmanager
