@@ -145,6 +145,7 @@ class Arguments:
             self.cut_traces,
             self.trace_samples,
             self.trace_share if self.units.follow_steps else None,
+            sparse=bool(self.experience and self.trace_samples),
         )
 
     @property

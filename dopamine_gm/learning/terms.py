@@ -96,8 +96,8 @@ class Term(abc.ABC):
         """It needs no gradient, so it can be worked out once and learned many times."""
         networks, scaling = batch.joining(networks), self.predictor.scaling
         scaled = batch.transitions._replace(rewards=scaling.down(batch.transitions.rewards))
-        follows = self._follows(networks, batch)
-        target = self.trace.mix(self._target(networks, scaled), follows, scaling.episode_length)
+        follows, length = self._follows(networks, batch), self._episode_length(batch)
+        target = self.trace.mix(self._target(networks, scaled), follows, length)
         return Lesson(batch.states[0], scaled.actions[: follows.shape[0]], target)
 
     def pair(self, networks: Networks, lesson: Lesson) -> Pair:
@@ -113,6 +113,16 @@ class Term(abc.ABC):
     @abc.abstractmethod
     def _target(self, networks: Networks, batch: Transitions) -> Distribution:
         """One for each transition."""
+
+    def _episode_length(self, batch: Batch) -> Any:
+        """The mean of recent ones or, if that is more, of those that the batch's steps lie in.
+
+        Where exploration ends many episodes early, the policy's own are far longer than the mean.
+        """
+        mean, steps = self.predictor.scaling.episode_length, batch.states[0].step
+        if steps is None:
+            return mean
+        return tf.maximum(mean, 2 * tf.reduce_mean(tf.cast(steps, tf.float32)))
 
     def _pulled_to(self, prediction: Distribution, target: Distribution) -> Distribution:
         return target

@@ -6,6 +6,7 @@ Its mean is the λ-return of Watkins's Q(λ) if traces are cut, and of Peng's Q(
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ MAX_LENGTH = 64
 # Unless its length is given, a trace is followed until this share of its weight is left.
 _NEGLIGIBLE = 0.05
 _LONGEST_BY_DEFAULT = 16
+_ALL_UP_TO, _THEN_EVERY = 16, 8  # the horizons of a sparse trace
 _FEWEST_STEPS = 2.0  # However short the episodes are, a trace may last this long on average.
 
 
@@ -30,6 +32,9 @@ class Trace:
 
     A trace lasts 1 / (1 - λ) steps on average. With a `share`, λ is lowered from `decay` until that
     is at most this share of an episode.
+
+    A `sparse` trace rounds long horizons down to a few, so that it needs few states. It is for
+    stretches that are already cut, as it cannot see the actions between its horizons.
     """
 
     shortest: int = 1
@@ -38,15 +43,20 @@ class Trace:
     cuts: bool = True
     samples: int | None = None
     share: float | None = None
+    sparse: bool = False
 
     @property
-    def horizons(self) -> range:
+    def horizons(self) -> Sequence[int]:
         """The values of n."""
         if not self.decay:
             return range(self.shortest, self.shortest + 1)
         fading = math.log(_NEGLIGIBLE) / math.log(self.decay) if self.decay < 1 else math.inf
         longest = self.longest or self.shortest - 1 + math.ceil(min(fading, _LONGEST_BY_DEFAULT))
-        return range(1 if self.cuts else self.shortest, longest + 1)
+        every = range(1 if self.cuts else self.shortest, longest + 1)
+        if not self.sparse:
+            return every
+        ends = self.shortest, longest
+        return [n for n in every if n <= _ALL_UP_TO or n % _THEN_EVERY == 0 or n in ends]
 
     def mix(self, targets: Distribution, follows: Any, episode_length: Any = None) -> Distribution:
         """From the targets of B stretches, for one horizon after another, to their mixtures [B].
@@ -59,9 +69,8 @@ class Trace:
         if count == 1:
             return targets
         size = targets.batch_shape[0] // count
-        decays = tf.where(
-            np.array(self.horizons[:-1]) < self.shortest, 1.0, self._decay(episode_length)
-        )
+        gaps = np.diff(np.maximum(self.horizons, self.shortest)).astype(np.float32)
+        decays = self._decay(episode_length) ** gaps
         left = tf.math.cumprod(decays * tf.cast(follows, tf.float32), 1)  # after each horizon
         if self.samples and self.samples < count:
             chosen, shares = _sampled(left, self.samples), tf.fill([size, 1], 1 / self.samples)
@@ -73,7 +82,7 @@ class Trace:
 
     def _decay(self, episode_length: Any) -> Any:
         if not self.share:
-            return float(self.decay)
+            return np.float32(self.decay)
         steps = tf.maximum(self.share * episode_length, _FEWEST_STEPS)
         return tf.minimum(1 - 1 / steps, self.decay)
 

@@ -11,6 +11,7 @@ from scipy import special
 
 from dopamine_gm import kernels, losses, metrics, risk
 from dopamine_gm.acting.state import Outcomes
+from dopamine_gm.acting.units import Units
 from dopamine_gm.agents.gm_dqn import GMDQNAgent, MOGMDQNAgent
 from dopamine_gm.agents.mmdqn import MMDQNAgent
 from dopamine_gm.distributions import GaussianMixture, Particles
@@ -209,6 +210,53 @@ def test_a_trace_lasts_its_share_of_an_episode(episode_length, steps):
     trace = Trace(decay=7 / 8, longest=64, share=0.25)
     mixed = trace.mix(points_at(trace.horizons, 1), np.ones((1, 63), bool), float(episode_length))
     assert mixed.mean().numpy() == pytest.approx([steps], rel=1e-3)
+
+
+@given(st.floats(0.5, 1), st.integers(1, 20), st.integers(0, 44))
+def test_a_sparse_trace_rounds_each_horizon_down_to_one_of_its_own(decay, shortest, more):
+    whole = Trace(shortest, decay, shortest + more)
+    sparse = dataclasses.replace(whole, sparse=True)
+    exact, found = (
+        x.mix(points_at(x.horizons, 1), np.ones((1, len(x.horizons) - 1), bool)).as_mixture()
+        for x in (whole, sparse)
+    )
+    own = np.searchsorted(sparse.horizons, whole.horizons, "right") - 1
+    expected = np.bincount(own, exact.weights.numpy()[0])
+    np.testing.assert_allclose(found.weights.numpy()[0], expected, atol=1e-5)
+    assert float(found.cdf(shortest - 0.5)[0]) == 0
+    assert len(sparse.horizons) <= 24
+
+
+def mean_horizon(lengths, share):
+    """Of the targets in a rollout whose lanes play episodes of those lengths, and earn 1 a step."""
+    rounds, lengths = 1024, np.array(lengths)
+    settings = SETTINGS | {"gamma": 1.0, "trace_decay": 0.99, "trace_length": 64}
+    agent = GMDQNAgent(
+        **settings | {"epsilon_fn": lambda *_: 0.0, "batch_size": LANES * rounds},
+        experience=Rollouts(LANES * rounds, epochs=1),
+        units=Units(follow_steps=10**6),
+        sees_step=True,
+        trace_share=share,
+        trace_samples=3,
+    )
+    for weight in agent.predictor().network.weights.values():
+        weight.assign(0 * weight)  # A target's mean is then its number of steps.
+    seen = np.zeros((LANES, 5), np.float32)
+    for time in range(rounds + 1):
+        agent.act(seen, (time % lengths == 0).tolist())
+        ends = (time + 1) % lengths == 0
+        agent.observe(Outcomes(np.ones(LANES), seen, ends, ends))
+    agent.predictor().scaling.settle()
+    (steps,) = agent.buffer.due(0, rng := np.random.default_rng(0))
+    pair = agent.learner.pairs(tf.constant(agent.learner.pack(steps, rng)))[0]
+    is_far_from_an_end = np.isin(pair.states.step, range(lengths.min(), lengths.max() - 64))
+    return pair.target.mean().numpy()[is_far_from_an_end].mean()
+
+
+def test_short_episodes_do_not_shorten_the_traces_in_long_ones():
+    # The mean episode has 15 steps, but three steps in four lie in an episode of 256.
+    lengths = [4, 256, 256, 256]
+    assert mean_horizon(lengths, share=0.02) == pytest.approx(0.02 * np.mean(lengths), rel=0.05)
 
 
 def test_rollouts_also_cut_a_forecast_of_a_fixed_number_of_steps():
