@@ -106,6 +106,11 @@ class Scaling:
         return None if self._pending[0] else float(self.values["scale"])
 
     @property
+    def suits_totals(self) -> bool:
+        """Whether the scale is taken from whole episodes, and not from single rewards."""
+        return self.units.return_scale == "auto" and bool(self.units.follow_steps)
+
+    @property
     def episode_length(self) -> Any:
         """For compiled code: the mean of recent ones, or 0 unless the units follow the task."""
         return self.variables.get("mean_length", 0.0)
@@ -223,7 +228,7 @@ class Scaling:
     def _adopt(self, scale: float | None, seen: Survey | RunningStatistics) -> None:
         """Takes each unit that has yet to be found, or that follows the task and is far off."""
         values, follows = self.values, bool(self._survey)
-        is_free = self._pending[0] or (follows and self.units.return_scale == "auto")
+        is_free = self._pending[0] or self.suits_totals
         if scale and is_free and (self._pending[0] or _is_far(scale, values["scale"])):
             values["scale"][...], self._pending[0] = scale, False
         if self._pending[1] or (follows and self._normalizes):

@@ -59,6 +59,9 @@ class ScaleWatch:
         self._agent, self._statistics = agent, RunningStatistics()
         self._rewards: list[Reward] = []
         self._has_warned = False
+        # A scale that suits an episode's total is rightly far above a long episode's rewards.
+        scaling = agent.predictor().scaling
+        self._least = 0 if scaling and scaling.suits_totals else 1 / _FAR
 
     def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
         if self._has_warned:
@@ -69,7 +72,7 @@ class ScaleWatch:
         self._statistics.add_rewards(self._rewards)
         self._rewards.clear()
         found, assumed = self._statistics.return_scale(), self._agent.info.return_scale
-        if found and assumed and not 1 / _FAR < found / assumed < _FAR:
+        if found and assumed and not self._least < found / assumed < _FAR:
             self._has_warned = True
             remedy = "'auto', as gin_configs/gymnasium does" if assumed == 1 else f"{found:.2g}"
             console.warn(

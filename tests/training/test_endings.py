@@ -29,13 +29,16 @@ class Salary(gym.Env):
 
     observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
 
+    def __init__(self, length=10):
+        self.length = length
+
     def reset(self, *, seed=None, options=None):
         self.step_count = 0
         return 0, {}
 
     def step(self, action):
         self.step_count += 1
-        return 0, 1.0, False, self.step_count == 10, {}
+        return 0, 1.0, False, self.step_count == self.length, {}
 
 
 SALARY = f"game = '{__name__}:Salary'"
@@ -115,6 +118,15 @@ def test_a_task_that_allows_no_copy_trains_on_one_environment(tmp_path, capsys):
     assert "Training on one environment" in capsys.readouterr().err
     assert len(run.check) == 2
     assert not cases.Exclusive.busy
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("agent", ["gm_dqn_replay", "dqn"])
+@pytest.mark.parametrize(("scale", "warns"), [("'auto'", False), (100.0, True)])
+def test_a_scale_that_suits_a_long_total_is_no_mistake(tmp_path, capsys, agent, scale, warns):
+    long = "GymnasiumEnvironment.options = {'length': 1000}", "Runner.num_iterations = 2"
+    learned(tmp_path, agent, *long, f"Units.return_scale = {scale}")
+    assert ("bind Units.return_scale" in capsys.readouterr().err) == warns
 
 
 def test_a_forgotten_reset_is_named(salaried, capsys):
