@@ -166,9 +166,7 @@ class GymnasiumEnvironment(Environment):
         self.game_over = bool(terminal or truncated)
         is_last = terminal or (truncated and self.never_ends is False)
         if self.legal is not None:
-            # Tasks often allow nothing once an episode is over.
-            with contextlib.suppress(TaskError) if self.game_over else contextlib.nullcontext():
-                self._read_mask(observation, info)
+            self._read_mask(observation, info)
         elif self.masks and isinstance(info, dict) and masks.KEY in info:
             raise TaskError(
                 "an action mask from step(), but none from reset(),",
@@ -230,17 +228,18 @@ class GymnasiumEnvironment(Environment):
         return self.env.observation_space, self.env.action_space
 
     def _checked(self, observation: Any, last: bool = False) -> np.ndarray:
-        self.own_observation = observation
-        if self.flattener and self.flattener.left_out and not last:
-            self.flattener.watch(observation)
+        self.own_observation, flattener = observation, self.flattener
+        if flattener and flattener.left_out and not last:
+            flattener.watch(observation)
         try:
-            if self.flattener:
-                observation = self.flattener(observation, self.observation_dtype)
+            seen = flattener(observation, self.observation_dtype) if flattener else observation
         except TaskError:
             if not last:
                 raise
-            observation = None  # Tasks mark their end with states such as -1.
-        self.latest_observation = checks.observation(self, observation, last)
+            # Tasks mark their end with states such as -1.
+            seen = np.zeros(self.observation_shape, self.observation_dtype)
+        is_safe = flattener and flattener.gives_only_codes
+        self.latest_observation = seen if is_safe else checks.observation(self, seen, last)
         return self.latest_observation
 
     def _has_mask(self) -> bool:
@@ -250,9 +249,13 @@ class GymnasiumEnvironment(Environment):
         return False
 
     def _read_mask(self, observation: Any, info: Any) -> None:
-        if (mask := masks.given_by(self.env, observation, info)) is None:
-            raise TaskError("no action mask", f"Give one at every step. {masks.IGNORE}")
-        self.legal = self.task_info.legal(mask)
+        try:
+            if (mask := masks.given_by(self.env, observation, info)) is None:
+                raise TaskError("no action mask", f"Give one at every step. {masks.IGNORE}")
+            self.legal = self.task_info.legal(mask)
+        except TaskError:
+            if not self.game_over:  # Tasks often allow nothing once an episode is over.
+                raise
 
     def _find_reward_shape(self) -> tuple[int, ...]:
         env = self.env

@@ -24,17 +24,19 @@ def given_by(env: gymnasium.Env, observation: Any, info: Any) -> Any:
 def legal(mask: Any, space: gymnasium.Space, table: np.ndarray) -> np.ndarray:
     """Whether the mask allows each action in the `table` of that space: [actions] of bool."""
     try:
-        flags = np.ravel(np.concatenate(mask, None) if isinstance(mask, tuple) else mask)
+        flags = np.concatenate(mask, None) if isinstance(mask, tuple) else np.asarray(mask).ravel()
     except ValueError:
         flags = np.array([None])
-    # This runs at every step, and `count_nonzero` is several times as fast as `any` or `all`.
-    is_flags = flags.dtype.kind in "biuf" and not np.count_nonzero(flags != (flags > 0))
-    if not is_flags or (needed := places(len(flags), space, table)) is None:
+    # This runs at every step, and on a few numbers a set is several times as fast as NumPy.
+    values = set(flags.tolist()) if flags.dtype.kind in "biuf" else {None}
+    if table.ndim == 1 and len(flags) == len(table) and values in ({1}, {0, 1}):
+        return flags.astype(bool)
+    if not values <= {0, 1} or (needed := places(len(flags), space, table)) is None:
         raise TaskError(
             f"the action mask {mask!r}",
             f"It must have a 0 or a 1 for each of the {len(table)} actions. {IGNORE}",
         )
-    allowed = flags > 0 if table.ndim == 1 else flags[needed].all(1)
+    allowed = flags[needed].all(1)
     if not np.count_nonzero(allowed):
         raise TaskError(
             "an action mask with no legal action",

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from gymnasium import spaces
 from dopamine_gm.errors import ConfigError, TaskError
 
 MAX_FEATURES = 1_000_000
-_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_CODED = (spaces.Discrete, spaces.MultiDiscrete)
+_NUMERIC = (*_CODED, spaces.Box, spaces.MultiBinary)
 _MAKE_AGREE = "Make its observation_space agree with it."
 
 
@@ -37,6 +39,7 @@ class Flattener:
         entries: in the order of the features. A Dict's are sorted by key.
         left_out: those that are not numbers, such as text.
         varying: those of them that have been seen to change.
+        gives_only_codes: whether no feature is one of the task's own numbers.
     """
 
     def __init__(self, space: spaces.Space, game: str) -> None:
@@ -45,7 +48,10 @@ class Flattener:
         self.left_out = [entry for entry in found if not isinstance(entry.space, _NUMERIC)]
         self.varying: list[Entry] = []
         self._first_seen: dict[tuple[Any, ...], str] = {}
-        self.size = sum(int(spaces.flatdim(entry.space)) for entry in self.entries)
+        self.gives_only_codes = all(isinstance(entry.space, _CODED) for entry in self.entries)
+        ends = [0, *itertools.accumulate(int(spaces.flatdim(x.space)) for x in self.entries)]
+        self._places = list(zip(self.entries, map(slice, ends, ends[1:]), strict=True))
+        self.size = ends[-1]
         if not 0 < self.size <= MAX_FEATURES:
             raise ConfigError(
                 f"The observations of {game}, {space}, hold {self.size:,} numbers. An agent takes "
@@ -53,7 +59,10 @@ class Flattener:
             )
 
     def __call__(self, observation: Any, dtype: Any = np.float32) -> np.ndarray:
-        return np.concatenate([_flatten(entry, observation) for entry in self.entries], dtype=dtype)
+        features = np.zeros(self.size, dtype)
+        for entry, place in self._places:
+            _fill(features[place], entry, observation)
+        return features
 
     def watch(self, observation: Any) -> None:
         """Notes whether what is left out of it differs from before."""
@@ -115,21 +124,26 @@ def _kind(space: Any) -> str:
     return f"{np.array(sizes).tolist()} values from {np.array(space.start).tolist()}"
 
 
-def _flatten(entry: Entry, observation: Any) -> np.ndarray:
+def _fill(zeros: np.ndarray, entry: Entry, observation: Any) -> None:
+    """Writes that entry's features."""
     try:
         given, space = entry.pick(observation), entry.space
     except (LookupError, TypeError):
         raise TaskError(f"no {entry.name}", _MAKE_AGREE) from None
-    is_index = type(space) is spaces.Discrete and isinstance(given, int | np.integer)
-    if is_index and 0 <= (index := int(given) - int(space.start)) < space.n:
-        code = np.zeros(space.n)  # This is the commonest case, and many times as fast.
-        code[index] = 1
-        return code
+    is_index = type(space) is spaces.Discrete and isinstance(given, (int, np.integer))
+    if is_index and 0 <= (index := int(given) - int(space.start)) < len(zeros):
+        zeros[index] = 1  # This is the commonest case, and many times as fast.
+    else:
+        zeros[:] = _flatten(entry, given)
+
+
+def _flatten(entry: Entry, given: Any) -> np.ndarray:
+    space = entry.space
     try:
         numbers = np.asarray(given, float).reshape(space.shape)
     except (TypeError, ValueError):
         numbers = None
-    if numbers is not None and isinstance(space, spaces.Box | spaces.MultiBinary):
+    if numbers is not None and not isinstance(space, _CODED):
         return numbers.ravel()
     # Gymnasium would quietly take another state's place for one that is out of range.
     if numbers is not None and np.all(numbers % 1 == 0) and numbers.astype(space.dtype) in space:
