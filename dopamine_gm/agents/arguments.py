@@ -68,6 +68,7 @@ class Arguments:
         epsilon_per_episode: once the `units` have stopped following the task, epsilon rises to
             give this many random actions in an episode, but not past a half. It does not apply
             under `EpisodeCVaR`.
+        epsilon_rises_after: that rise also waits for this many steps of training.
         gradient_clip: the largest global norm of the gradient, a `RisingClip`, or None.
         precision: 'bfloat16' runs the torso in that type; weights and losses stay float32.
         tf_device: such as '/gpu:0'. None takes a GPU if there is one.
@@ -117,6 +118,7 @@ class Arguments:
     epsilon_repeat_period: int | None = None
     epsilon_spread: bool = False
     epsilon_per_episode: float = 0.0
+    epsilon_rises_after: int = 0
     optimizer: Adam = dataclasses.field(default_factory=Adam)
     gradient_clip: float | RisingClip | None = None
     precision: str = "float32"
@@ -222,6 +224,7 @@ class Arguments:
             check_integer(f"{name}.epsilon_repeat_period", self.epsilon_repeat_period, 0)
         check_flag(f"{name}.epsilon_spread", self.epsilon_spread)
         check_number(f"{name}.epsilon_per_episode", self.epsilon_per_episode, ends="[)")
+        check_integer(f"{name}.epsilon_rises_after", self.epsilon_rises_after, 0)
         self._check_traces(name)
         if self.experience is None:
             check_replay(self, max(self.trace.horizons[-1], self.forecast_trace.horizons[-1]))

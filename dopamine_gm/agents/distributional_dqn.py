@@ -254,7 +254,7 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         warm_up = 0 if self.experience else self.min_replay_history
         epsilon = self.epsilon_fn(period, step, warm_up, self.epsilon_train)
         length = self._predictor.scaling.settled_episode_length
-        if not length or self._predictor.stock:
+        if not length or self._predictor.stock or step < self.epsilon_rises_after:
             return epsilon
         return max(epsilon, min(self.epsilon_per_episode / length, _MOST_LATE_EPSILON))
 

@@ -147,7 +147,11 @@ def test_after_their_period_random_actions_still_come_together_but_are_drawn_ane
 
 @pytest.mark.parametrize(
     ("length", "more", "late"),
-    [(4, {}, 0.5), (10, {}, 0.3), (40, {}, 0.1), (10, {"risk": EpisodeCVaR()}, 0.1)],
+    [
+        *[(4, {}, 0.5), (10, {}, 0.3), (40, {}, 0.1), (10, {"risk": EpisodeCVaR()}, 0.1)],
+        (10, {"epsilon_rises_after": 4000}, 0.3),
+        (10, {"epsilon_rises_after": 14_000}, 0.15),  # for the last quarter of the late steps
+    ],
 )
 @pytest.mark.thorough
 def test_short_episodes_explore_more_once_the_units_have_settled(length, more, late):
@@ -160,6 +164,7 @@ def test_short_episodes_explore_more_once_the_units_have_settled(length, more, l
         actions, ends = agent.act(seen, (times == 0) | (step == 0)), times == length - 1
         agent.observe(Outcomes(np.zeros(100), seen, ends, ends))
         agent._predictor.scaling.settle()
+        agent.schedule.steps += 100
         shares.append(np.mean(actions != np.bincount(actions).argmax()))
     assert np.mean(shares[:80]) == pytest.approx(0.1, abs=0.02)
     assert np.mean(shares[80:]) == pytest.approx(late, abs=0.02)
