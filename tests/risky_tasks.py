@@ -1,5 +1,6 @@
-"""Two tasks whose risk is known exactly, in any `unit` of reward."""
+"""Tasks whose risk is known exactly."""
 
+import bisect
 import functools
 from typing import ClassVar
 
@@ -118,8 +119,10 @@ class TruncatedBets(Bets):
 
 
 class Corridor(gym.Env):
-    """Action 0 gives up. Twelve steps on pay 0.01 each, but the last pays 100 or -50."""
+    """Action 0 gives up. Twelve steps on pay 0.01 each, but the last pays a prize."""
 
+    CHANCES = (0.7, 0.3)
+    PRIZES = (100.0, -50.0)
     observation_space, action_space = spaces.Discrete(13), spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
@@ -131,8 +134,23 @@ class Corridor(gym.Env):
         if not action:
             return 0, -0.02, True, False, {}
         self.place += 1
-        prize = 100.0 if self.np_random.random() < 0.7 else -50.0
+        prize = self.PRIZES[bisect.bisect(np.cumsum(self.CHANCES[:-1]), self.np_random.random())]
         return self.place, prize if self.place == 12 else 0.01, self.place == 12, False, {}
+
+
+class ThreePrizes(Corridor):
+    CHANCES = (0.5, 0.35, 0.15)
+    PRIZES = (500.0, 100.0, -400.0)
+
+
+class RareDisaster(Corridor):
+    CHANCES = (0.98, 0.02)
+    PRIZES = (10.0, -200.0)
+
+
+class Jackpot(Corridor):
+    CHANCES = (0.02, 0.58, 0.4)
+    PRIZES = (1000.0, 5.0, -5.0)
 
 
 class Quiz(gym.Env):

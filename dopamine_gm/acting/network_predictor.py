@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -68,9 +69,10 @@ class NetworkPredictor(Predictor):
         """Only a prediction's actions, which is faster."""
         return self._choose(*self._for_choosing(state)).numpy()
 
-    def best_actions_and_outputs(self, state: State) -> list[np.ndarray]:
-        """With the `learned` network's raw outputs, for `State.outputs`."""
-        return [each.numpy() for each in self._choose_and_show(*self._for_choosing(state))]
+    def best_actions_and_outputs(self, state: State, averaged: bool = False) -> list[np.ndarray]:
+        """With `State.outputs`, which are the `learned` network's unless they are `averaged`."""
+        run = self._choose_and_show[averaged]
+        return [each.numpy() for each in run(*self._for_choosing(state))]
 
     def under(self, measure: RiskMeasure) -> Self:
         """One that shares the weights, and chooses by that measure of the returns that it shows."""
@@ -143,11 +145,14 @@ class NetworkPredictor(Predictor):
         return self.scaling.up(self.control(self.network(self.inputs(state))))
 
     def _compile(self) -> None:
-        def choose_and_show(*parts: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        def choose_and_show(averaged: bool, *parts: Any) -> tuple[tf.Tensor, tf.Tensor]:
             outputs = self.network(inputs := self.inputs(state := State(*parts)))
-            shown = outputs if self.learned is self.network else self.learned(inputs)
+            shown = outputs if averaged or self.learned is self.network else self.learned(inputs)
             return self._judge(state, outputs).actions, shown
 
-        self._choose_and_show = compiled.Function(choose_and_show, self.placed)
+        self._choose_and_show = {
+            averaged: compiled.Function(functools.partial(choose_and_show, averaged), self.placed)
+            for averaged in (False, True)
+        }
         self._predict = compiled.Function(lambda *parts: self.assess(State(*parts)), self.placed)
         self._choose = compiled.Function(lambda *x: self.assess(State(*x)).actions, self.placed)

@@ -238,7 +238,9 @@ class DistributionalDQN(Arguments, Agent, DopamineCalls):
         return measure
 
     def _best_and_outputs(self, state: State) -> tuple[np.ndarray, np.ndarray]:
-        best, outputs = self._predictor.best_actions_and_outputs(state)
+        assert self.experience
+        averaged = self.experience.has_averaged_targets(self.schedule.steps)
+        best, outputs = self._predictor.best_actions_and_outputs(state, averaged)
         return best, outputs[np.arange(len(best)), best, None] if self._keeps_only_best else outputs
 
     @functools.cached_property

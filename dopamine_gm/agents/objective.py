@@ -13,7 +13,8 @@ from dopamine_gm.learning.traces import Trace
 def of(agent: Arguments, predictor: NetworkPredictor, has_vector_rewards: bool) -> Objective:
     # The Cramér distance is for scalar returns.
     distance = agent.metric if has_vector_rewards else metrics.Cramer()
-    shared = [terms.likelihood(agent.likelihood_weight)] if agent.likelihood_weight else []
+    weight = agent.likelihood_weight
+    shared = [terms.likelihood(weight), terms.spares(weight, agent.num_actions)] if weight else []
     # The errors in value take no emphasis, which would make the ranking of actions too noisy.
     losses = [*map(terms.emphasised, [terms.distance(agent.metric), *shared])]
     losses += [terms.shortfall(predictor)] if predictor.stock else []

@@ -14,6 +14,7 @@ from dopamine_gm.experience.steps import Spec, Steps
 MAX_STEPS = 2**20
 MAX_EPOCHS = 1000
 _HEAVIEST = 16.0  # the most that one step may count, beside one of the policy's own
+_EARLY = 100  # For this many rollouts the weights change too fast for any target that lags.
 # What followed an action: another step, a real end, a time-out, or something that is not known.
 _STEP, _TERMINAL, _TIMED_OUT, _UNKNOWN = range(4)
 
@@ -30,6 +31,7 @@ class Rollouts:
             actions are random.
         average_after: the agent acts by an average of its weights. That is a short one until this
             step of training, and then reaches back to it. With None it acts by the latest weights.
+            Targets come from the short average too, but never from the long one.
         balances_exploration: the steps at which the action was not the policy's count as much
             together as all the others, so that rare actions are learned well too. It does not apply
             under `EpisodeCVaR`.
@@ -49,6 +51,14 @@ class Rollouts:
         check_flag("Rollouts.balances_exploration", self.balances_exploration)
         if self.average_after is not None:
             check_integer("Rollouts.average_after", self.average_after, 0)
+
+    def has_averaged_targets(self, step: int) -> bool:
+        """Whether they come from the average at that step, and not from the latest weights.
+
+        Such targets are steadier, and find a good policy more reliably. But the average then rates
+        the actions that it chose itself, so the end of a run needs the others to undo its optimism.
+        """
+        return _EARLY * self.steps <= step < (self.average_after or 0)
 
 
 class RolloutBuffer:

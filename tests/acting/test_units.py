@@ -30,9 +30,12 @@ from tests.risky_tasks import (
     Corridor,
     EarlyDisaster,
     Inventory,
+    Jackpot,
     LateFeature,
+    RareDisaster,
     RareLoss,
     Stamp,
+    ThreePrizes,
 )
 from tests.tasks import Plain
 from tests.training.test_stopping import run_for
@@ -172,6 +175,17 @@ def test_the_weight_of_the_value_error_follows_recent_episodes(
     pair = terms.Pair(Particles(np.float32([[1, 3]])), Particles(np.float32([[5]])), states)
     found = terms.value_error(predictor, 8.0, is_one_step, grows=has_stock)(pair).numpy()
     assert found == pytest.approx([8 * factor * 3**2])
+
+
+@pytest.mark.parametrize(("stddev", "factor"), [(0.5, 1), (3, 1), (30, 0.01)])
+def test_the_value_error_of_a_wide_return_is_measured_against_its_stddev(stddev, factor):
+    """The error moves both particles alike, so it gains nothing by widening the prediction."""
+    predictor = types.SimpleNamespace(scaling=Scaling(Units(), (1,)), measure=None, stock=None)
+    values = tf.Variable([[-stddev, stddev]], dtype=tf.float32)
+    with tf.GradientTape() as tape:
+        pair = terms.Pair(Particles(values), Particles(np.float32([[5]])), None)
+        loss = terms.value_error(predictor, 1.0)(pair)
+    np.testing.assert_allclose(tape.gradient(loss, values), [[-5 * factor] * 2], 1e-5)
 
 
 class PaysLate(Plain):
@@ -317,10 +331,19 @@ def test_a_quiz_in_awkward_units_is_solved(tmp_path, task):
 
 @pytest.mark.slow
 @pytest.mark.learns
-def test_a_prize_that_no_warm_up_sees_is_predicted(tmp_path):
-    last = dopamine_gm.train(tmp_path, gin_bindings=runs.FORCED, task=Corridor).policy.returns([11])
-    assert float(last.mean()[0, 1]) == pytest.approx(55, abs=4)
-    assert float(risk.CVaR(0.1)(last)[0, 1]) == pytest.approx(-50, abs=4)
+@pytest.mark.parametrize(
+    ("task", "mean", "cvar", "error"),
+    [
+        (Corridor, 55, -50, 4),
+        (ThreePrizes, 225, -400, 16),
+        (RareDisaster, 5.8, -32, 8),
+        (Jackpot, 20.9, -5, 5),
+    ],
+)
+def test_a_prize_that_no_warm_up_sees_is_predicted(tmp_path, task, mean, cvar, error):
+    last = dopamine_gm.train(tmp_path, gin_bindings=runs.FORCED, task=task).policy.returns([11])
+    assert float(last.mean()[0, 1]) == pytest.approx(mean, abs=error)
+    assert float(risk.CVaR(0.1)(last)[0, 1]) == pytest.approx(cvar, abs=error)
 
 
 @pytest.mark.slow

@@ -111,6 +111,22 @@ def test_the_agent_is_the_average_of_its_later_weights():
     assert np.abs(latest[-1] - expected).max() > 1e-2
 
 
+def test_targets_come_from_the_average_only_in_the_middle_of_a_run():
+    size = LANES * ROUNDS
+    agent = GMDQNAgent(**SETTINGS | {"experience": Rollouts(size, 1, average_after=200 * size)})
+    predictor = agent.predictor()
+    # Every output of the average is then 1, and every one of the latest weights is 2.
+    for network, value in ((predictor.network, 1), (predictor.learned, 2)):
+        network.last.head.kernel.assign(0 * network.last.head.kernel)
+        network.last.head.bias.assign(0 * network.last.head.bias + value)
+    for rollouts, expected in ((0, 2), (99, 2), (100, 1), (199, 1), (200, 2), (999, 2)):
+        agent.schedule.steps = rollouts * size
+        agent.buffer = RolloutBuffer(agent.learner.spec)
+        play(agent, ROUNDS + 1)
+        (steps,) = agent.buffer.due(agent.schedule.steps, np.random.default_rng(0))
+        assert set(steps.on_policy().states[1].outputs.ravel()) == {expected}
+
+
 @pytest.mark.parametrize(
     ("epsilon", "expected"), [(0.2, [0, 0.2, 0.4]), (0.9, [0.8, 0.9, 1]), (0.3, [0.3])]
 )

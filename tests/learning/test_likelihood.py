@@ -1,5 +1,8 @@
 """The mixture's log loss: its value, its gradient, and the poor fits that it gets out of."""
 
+import math
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +12,7 @@ from scipy import integrate, stats
 from dopamine_gm import metrics
 from dopamine_gm.distributions import GaussianMixture
 from dopamine_gm.learning import likelihood, terms
+from dopamine_gm.risk import CVaR
 from tests.maths import seeds
 
 
@@ -32,7 +36,7 @@ def test_the_log_loss_and_its_gradient_against_quadrature():
         loss = tf.reduce_mean(likelihood.log_loss(p, repeated(*q)))
     at, nudges = free.numpy().astype(float), 1e-4 * np.eye(9).reshape(9, 3, 3)
     slopes = np.reshape([(exact(*at + x) - exact(*at - x)) / 2e-4 for x in nudges], (3, 3))
-    slopes[1] *= np.sqrt(at[2])
+    slopes[1] *= at[2] / np.sqrt(np.minimum(at[2], 2))
     weights = np.exp(at[0]) / np.exp(at[0]).sum()
     slopes[0] *= 2 / np.sqrt(weights + 1e-3)
     slopes[0] -= weights * slopes[0].sum()  # through the softmax
@@ -125,3 +129,55 @@ def test_a_narrow_component_feels_a_mode_that_a_wide_one_covers():
 
     assert abs(pull(lambda pair: likelihood.log_loss(*pair[:2]))) < 1e-6
     assert pull(terms.likelihood(1.0)) > 0.1
+
+
+@given(seeds)
+def test_a_spare_is_light_in_all_the_rows_of_an_action_that_has_enough_of_them(seed):
+    rng = np.random.default_rng(seed)
+    actions = rng.choice(4, 40, p=[0.5, 0.3, 0.2, 0])
+    weights = np.where(rng.random((40, 5)) < 0.05, 2e-4, 5e-5).astype(np.float32)
+    rows = [weights[actions == action] for action in actions]
+    expected = [(own.max(0) < 1e-4) & (len(own) >= 8) for own in rows]
+    found = likelihood.spare_components(weights, tf.one_hot(actions, 4))
+    np.testing.assert_array_equal(found, expected)
+
+
+def fitted(start, q, *losses):
+    """By Adam, from the logits, means and logarithms of stddevs in `start`."""
+    free, adam = (
+        tf.Variable(np.float32(start)),
+        keras.optimizers.Adam(0.02, beta_2=0.99, epsilon=1e-8),
+    )
+
+    def mixture():
+        return repeated(tf.nn.softmax(free[0]), free[1], tf.exp(free[2]))[:64]
+
+    @tf.function(jit_compile=True)
+    def descend():
+        with tf.GradientTape() as tape:
+            pair = terms.Pair(mixture(), q[:64], None, tf.zeros(64, tf.int32))
+            value = sum(tf.reduce_mean(loss(pair)) for loss in losses)
+        adam.apply([tape.gradient(value, free)], [free])
+
+    for _ in range(2000):
+        descend()
+    return mixture()[0]
+
+
+def test_spares_wait_at_quantiles_of_the_target_and_leave_the_others_alone():
+    start = [[-20, -10, 0, -10, -10], [3, 0, 1, -2, 5], [0, 3, math.log(4), -3, 0]]
+    p = fitted(start, repeated([1.0], [2.0], [3.0]), terms.spares(1.0, 1))
+    np.testing.assert_allclose(
+        p.means, [2 - 2.1 * 3, 2 - 1.1 * 3, 1, 2 + 0.9 * 3, 2 + 1.9 * 3], 0.02
+    )
+    np.testing.assert_allclose(p.stddevs, [1.1, 1.1, 4, 1.1, 1.1], 0.02)
+    assert 3e-5 < p.weights[0] < 1e-4
+
+
+def test_spares_rescue_a_mixture_that_has_collapsed_to_one_gaussian():
+    """Its other components are narrow, and lie between the two modes."""
+    start = [[-14, -14, 0, -14, -14], [2, 2, 4.4, 2, 2], [-3, -3, math.log(5.5), -3, -3]]
+    q, fit = repeated([0.7, 0.3], [8.0, -4.0], [0.05, 0.05]), terms.likelihood(1.0)
+    assert float(CVaR(0.1)(fitted(start, q, fit))) < -5
+    rescued = fitted(start, q, fit, terms.spares(1.0, 1))
+    assert float(CVaR(0.1)(rescued)) == pytest.approx(float(CVaR(0.1)(q[0])), abs=0.05)
