@@ -1,4 +1,4 @@
-"""The log loss of a Gaussian mixture, and three aids that keep it from settling on a poor fit."""
+"""The log loss of a Gaussian mixture, and two aids that keep it from settling on a poor fit."""
 
 import math
 import statistics
@@ -14,11 +14,7 @@ _BROAD = 2.0  # a stddev beyond which the pull on a mean weakens no further
 _ON_WEIGHTS = 2.0  # how hard the log loss pulls on weights, beside means and stddevs
 _LIGHT = 1e-3  # Below this, a weight's pull grows no further.
 _APART = 1.0  # Merged components push as hard as an outcome a stddev away pulls.
-_BLUR = 0.3  # a stddev, where a typical episode's return is 8
-_UNUSED = 1e-4  # A component that is lighter than this in every state is a spare.
-_ENOUGH_ROWS = 8  # of one action, to tell which of its components are spares
-_SPARE_LEVELS = -2.1, 1.9  # Spares wait at quantiles from 2% to 97%; these are their normal scores.
-_ON_SPARES = 0.1
+BLUR = 0.3  # a stddev, where a typical episode's return is 8
 
 
 def log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
@@ -62,7 +58,7 @@ def half_blurred(p: GaussianMixture) -> GaussianMixture:
     stay beside a mode for good, while a wide one covers that mode and adds a false tail. Blurring
     both sides lets it feel further. The optimum stays, as different mixtures blur differently.
     """
-    noise = _BLUR * (np.arange(p.means.shape[0])[:, None] % 2)
+    noise = BLUR * (np.arange(p.means.shape[0])[:, None] % 2)
     return GaussianMixture(p.weights, p.means, tf.sqrt(p.stddevs**2 + noise**2))
 
 
@@ -82,38 +78,6 @@ def crowding(p: GaussianMixture) -> tf.Tensor:
     pushes = weights[:, :, None] * weights[:, None] * tf.sign(gaps) * overlaps / tf.sqrt(wider)
     pulls = _APART * tf.reduce_sum(tf.reduce_sum(pushes, -1) * p.means, -1)
     return numerics.with_gradient_of(-pulls, tf.zeros_like(pulls))
-
-
-def spare_components(weights: tf.Tensor, is_taken: tf.Tensor) -> tf.Tensor:
-    """1 for each component that no row with the same action uses, and otherwise 0: shape [B, K].
-
-    `weights` are [B, K], and `is_taken` [B, actions] is one-hot. A component that only some states
-    use is no spare, as it must keep its place in the others too.
-    """
-    uses = tf.matmul(is_taken, tf.cast(weights >= _UNUSED, tf.float32), transpose_a=True)
-    is_spare = tf.equal(uses, 0) & (tf.reduce_sum(is_taken, 0)[:, None] >= _ENOUGH_ROWS)
-    return tf.matmul(is_taken, tf.cast(is_spare, tf.float32))
-
-
-def waiting(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
-    """Zeros [B, K], with a gradient that readies each of p's components to be used again.
-
-    A component that has lost its weight feels no outcome. If all but one have, the mixture stays a
-    single Gaussian, whatever the outcomes are. This moves each to a quantile of q, by quantile
-    regression, and makes it narrow. If the fit is poor there, the log loss then gives it weight.
-    """
-    fixed, q = p.map(tf.stop_gradient), q.map(tf.stop_gradient)
-    levels = numerics.normal_cdf(tf.linspace(*_SPARE_LEVELS, p.means.shape[-1]))
-    below = tf.transpose(q.cdf(tf.transpose(fixed.means)))
-    on_means = (levels - below) * tf.math.rsqrt(levels * (1 - levels))
-    on_means /= 1 + tf.abs(fixed.means) / 4  # A wide head's slope grows in this way.
-    width = fixed.stddev()[:, None] / 4 + 0.1
-    on_stddevs = tf.clip_by_value(tf.math.log(width / fixed.stddevs), -1, 1)
-    # The weight stays a little below that of a used one, or it would take too long to grow.
-    log_weights = numerics.log_of_weights(p.weights)
-    on_weights = 0.1 * tf.clip_by_value(math.log(_UNUSED / 3) - tf.stop_gradient(log_weights), 0, 1)
-    pulls = on_weights * log_weights + on_means * p.means + on_stddevs * tf.math.log(p.stddevs)
-    return numerics.with_gradient_of(-_ON_SPARES * pulls, tf.zeros_like(pulls))
 
 
 def _normal_sizes(rows: int, columns: int) -> np.ndarray:

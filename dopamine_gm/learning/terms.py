@@ -13,13 +13,8 @@ from dopamine_gm.acting.predictor import best_action
 from dopamine_gm.acting.state import State
 from dopamine_gm.distributions import Distribution
 from dopamine_gm.experience.steps import Steps, Transitions
-from dopamine_gm.learning.likelihood import (
-    crowding,
-    half_blurred,
-    log_loss,
-    spare_components,
-    waiting,
-)
+from dopamine_gm.learning.likelihood import crowding, half_blurred, log_loss
+from dopamine_gm.learning.spares import in_use, spare_components, waiting
 from dopamine_gm.learning.targets import AmongLegal, Double, Returns, Target
 from dopamine_gm.learning.traces import Trace
 from dopamine_gm.learning.update_rules import UpdateRule
@@ -30,9 +25,7 @@ from dopamine_gm.risk import Mean, RiskMeasure
 # In steps: the length of episode at which `value_error` has its given weight, and the length below
 # which that weight grows no further.
 _USUAL_EPISODE, _SHORT_EPISODE = 25.0, 5.0
-# The stddevs beyond which that error counts for less, where a typical episode's return is 8. A
-# single step holds only a part of a return's noise.
-_WIDE, _WIDE_FOR_ONE_STEP = 3.0, 6.0
+_WIDE = 3.0  # the stddev beyond which that error counts for less, where a typical return is 8
 
 
 class Networks(NamedTuple):
@@ -242,7 +235,7 @@ def spares(weight: float, num_actions: int) -> Loss:
     """Keeps the components that a mixture does not use ready, in case the log loss needs them."""
 
     def loss(pair: Pair) -> tf.Tensor:
-        is_spare = spare_components(pair.prediction.weights, tf.one_hot(pair.actions, num_actions))
+        is_spare = spare_components(in_use(pair.prediction), tf.one_hot(pair.actions, num_actions))
         return weight * tf.reduce_sum(is_spare * waiting(pair.prediction, pair.target), -1)
 
     return loss
@@ -273,7 +266,6 @@ def value_error(
     scaling, measure = predictor.scaling, cast(Any, predictor.measure)
     shortest = _SHORT_EPISODE if grows else _USUAL_EPISODE
     longest = math.inf if is_one_step else _USUAL_EPISODE
-    wide = _WIDE_FOR_ONE_STEP if is_one_step else _WIDE
 
     def value(returns: Distribution, states: State) -> tf.Tensor:
         return (
@@ -284,7 +276,7 @@ def value_error(
 
     def loss(pair: Pair) -> tf.Tensor:
         error = value(pair.prediction, pair.states) - value(pair.target, pair.states)
-        error /= tf.maximum(tf.stop_gradient(pair.prediction.stddev()) / wide, 1.0)
+        error /= tf.maximum(tf.stop_gradient(pair.prediction.stddev()) / _WIDE, 1.0)
         squares = tf.reduce_sum(error**2, list(range(1, error.shape.rank)))  # over any objectives
         length = tf.where(scaling.episode_length > 0, scaling.episode_length, _USUAL_EPISODE)
         return weight * squares * _USUAL_EPISODE / tf.clip_by_value(length, shortest, longest)

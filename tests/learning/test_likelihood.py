@@ -11,7 +11,7 @@ from scipy import integrate, stats
 
 from dopamine_gm import metrics
 from dopamine_gm.distributions import GaussianMixture
-from dopamine_gm.learning import likelihood, terms
+from dopamine_gm.learning import likelihood, spares, terms
 from dopamine_gm.risk import CVaR
 from tests.maths import seeds
 
@@ -131,14 +131,29 @@ def test_a_narrow_component_feels_a_mode_that_a_wide_one_covers():
     assert pull(terms.likelihood(1.0)) > 0.1
 
 
+@pytest.mark.parametrize(
+    ("weight", "mean", "stddev", "expected"),
+    [
+        (2e-4, -50, 0.1, True),
+        (5e-5, -50, 0.1, False),
+        (2e-4, 0, 30, True),
+        (5e-3, 0.1, 1.1, False),
+        (0.1, 0.1, 1.1, True),
+    ],
+)
+def test_a_light_component_is_in_use_if_it_stands_out(weight, mean, stddev, expected):
+    p = GaussianMixture(*np.float32([[[1 - weight, weight]], [[0, mean]], [[1, stddev]]]))
+    assert spares.in_use(p).numpy().tolist() == [[True, expected]]
+
+
 @given(seeds)
-def test_a_spare_is_light_in_all_the_rows_of_an_action_that_has_enough_of_them(seed):
+def test_a_spare_is_unused_in_all_the_rows_of_an_action_that_has_enough_of_them(seed):
     rng = np.random.default_rng(seed)
     actions = rng.choice(4, 40, p=[0.5, 0.3, 0.2, 0])
-    weights = np.where(rng.random((40, 5)) < 0.05, 2e-4, 5e-5).astype(np.float32)
-    rows = [weights[actions == action] for action in actions]
-    expected = [(own.max(0) < 1e-4) & (len(own) >= 8) for own in rows]
-    found = likelihood.spare_components(weights, tf.one_hot(actions, 4))
+    is_used = rng.random((40, 5)) < 0.05
+    rows = [is_used[actions == action] for action in actions]
+    expected = [~own.any(0) & (len(own) >= 8) for own in rows]
+    found = spares.spare_components(is_used, tf.one_hot(actions, 4))
     np.testing.assert_array_equal(found, expected)
 
 
