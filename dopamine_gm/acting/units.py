@@ -111,6 +111,13 @@ class Scaling:
         return self.units.return_scale == "auto" and bool(self.units.follow_steps)
 
     @property
+    def is_following(self) -> bool:
+        """Whether the units may still change with the task."""
+        if not self._survey:
+            return False
+        return bool(self._pending.any()) or self._survey.steps < self.units.follow_steps
+
+    @property
     def episode_length(self) -> Any:
         """For compiled code: the mean of recent ones, or 0 unless the units follow the task."""
         return self.variables.get("mean_length", 0.0)
@@ -118,7 +125,7 @@ class Scaling:
     @property
     def settled_episode_length(self) -> float | None:
         """The last mean that was measured, once the units have stopped following the task."""
-        has_settled = self._survey and not self._is_following
+        has_settled = self._survey and not self.is_following
         return float(self.values["mean_length"]) if has_settled else None
 
     @property
@@ -131,7 +138,7 @@ class Scaling:
         """Takes a round of training: observations [N, *observation], and what followed them."""
         if self.timeline:
             self.timeline.note(observations, steps)
-        if self._survey and self._is_following:
+        if self._survey and self.is_following:
             self._survey.note(observations, outcomes.rewards, outcomes.ends)
         if self._warm_up and self._pending[0]:
             self._warm_up.add_rewards(outcomes.rewards)
@@ -142,7 +149,7 @@ class Scaling:
         """Call before each update. Until a first reward, every target is 0 at any scale."""
         if self._warm_up and (self._pending.any() or self._has_outgrown_length):
             self._adopt(self._warm_up.return_scale(), self._warm_up)
-        elif self._survey and self._is_following and self._survey.steps >= self._next_look:
+        elif self._survey and self.is_following and self._survey.steps >= self._next_look:
             self._next_look[...] = _GROWTH * self._survey.steps
             self.values["mean_length"][...] = self._survey.mean_length_since_asked()
             typical = self._survey.typical_return()
@@ -214,12 +221,6 @@ class Scaling:
         arrays = (self._survey or self._warm_up).arrays  # type: ignore[union-attr]
         arrays = arrays | ({"next_look": self._next_look} if self._survey else {})
         return {f"survey/{name}": array for name, array in arrays.items()}
-
-    @property
-    def _is_following(self) -> bool:
-        if not self._survey:
-            return False
-        return bool(self._pending.any()) or self._survey.steps < self.units.follow_steps
 
     @property
     def _has_outgrown_length(self) -> bool:

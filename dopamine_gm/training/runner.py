@@ -28,7 +28,7 @@ from dopamine_gm.training.phases import Plan
 from dopamine_gm.training.progress import Progress
 from dopamine_gm.training.run_store import RunStore
 from dopamine_gm.training.stopping import GuestSignals, StopSignals
-from dopamine_gm.training.watches import LimitWatch, ScaleWatch, SupportWatch
+from dopamine_gm.training.watches import LimitWatch, SupportWatch, scale_watch
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -109,7 +109,7 @@ class ResumableRunner(Plan):
                     "With never_ends = True and gamma = 1, returns would grow without limit. Lower "
                     "gamma, or set never_ends = False to learn each episode's total."
                 )
-            self._watches: list[Any] = [SupportWatch(self.agent), ScaleWatch(self.agent)]
+            self._watches: list[Any] = [SupportWatch(self.agent), scale_watch(self.agent)]
             self._watches += [LimitWatch(self.environment, self.settings)]
             self._store = RunStore(self.folder, self.usage, self, self.environment, self.agent)
             if self.initial_weights is not None:

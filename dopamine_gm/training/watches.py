@@ -1,10 +1,13 @@
 """Watches the episodes for what would quietly spoil a run, and warns of each thing once."""
 
 import collections
+import math
 
 import numpy as np
 
 from dopamine_gm.acting.statistics import RunningStatistics
+from dopamine_gm.acting.survey import Survey
+from dopamine_gm.acting.units import TYPICAL_RETURN, Scaling
 from dopamine_gm.agents import Agent, Outcomes
 from dopamine_gm.analysis.calibration import discounted_returns
 from dopamine_gm.environments.base import Environment, Reward
@@ -59,9 +62,6 @@ class ScaleWatch:
         self._agent, self._statistics = agent, RunningStatistics()
         self._rewards: list[Reward] = []
         self._has_warned = False
-        # A scale that suits an episode's total is rightly far above a long episode's rewards.
-        scaling = agent.predictor().scaling
-        self._least = 0 if scaling and scaling.suits_totals else 1 / _FAR
 
     def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
         if self._has_warned:
@@ -72,7 +72,7 @@ class ScaleWatch:
         self._statistics.add_rewards(self._rewards)
         self._rewards.clear()
         found, assumed = self._statistics.return_scale(), self._agent.info.return_scale
-        if found and assumed and not self._least < found / assumed < _FAR:
+        if found and assumed and not 1 / _FAR < found / assumed < _FAR:
             self._has_warned = True
             remedy = "'auto', as gin_configs/gymnasium does" if assumed == 1 else f"{found:.2g}"
             console.warn(
@@ -80,6 +80,35 @@ class ScaleWatch:
                 f"{assumed:.2g}, so its returns and their risk may come out wrong. In a new run, "
                 f"bind Units.return_scale = {remedy}."
             )
+
+
+class GrowthWatch:
+    """For returns that outgrow a scale which followed the task's totals, once that has stopped."""
+
+    def __init__(self, scaling: Scaling) -> None:
+        self._scaling, self._survey = scaling, Survey(None, float, scaling.gamma)
+        self._next_look: float = _STEPS_BETWEEN_LOOKS
+
+    def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
+        if self._scaling.is_following or not phase.trains:
+            return
+        self._survey.note(np.empty(0), outcomes.rewards, outcomes.ends)
+        if self._survey.steps < self._next_look:
+            return
+        self._next_look += _STEPS_BETWEEN_LOOKS
+        found, assumed = self._survey.typical_return(), TYPICAL_RETURN * (self._scaling.scale or 1)
+        if found and found > _FAR * assumed:
+            self._next_look = math.inf
+            console.warn(
+                f"This task's returns have grown to about {found:.2g} since its units were fixed "
+                f"to suit {assumed:.2g}, so they and their risk may come out wrong. In a new run, "
+                "raise total_steps, which lets the units follow the task for longer."
+            )
+
+
+def scale_watch(agent: Agent) -> ScaleWatch | GrowthWatch:
+    scaling = agent.predictor().scaling
+    return GrowthWatch(scaling) if scaling and scaling.suits_totals else ScaleWatch(agent)
 
 
 class LimitWatch:

@@ -32,6 +32,7 @@ from tests.risky_tasks import (
     Inventory,
     Jackpot,
     LateFeature,
+    Quiz,
     RareDisaster,
     RareLoss,
     Stamp,
@@ -234,6 +235,30 @@ def test_other_files_warn_of_a_scale_that_does_not_suit(tmp_path, capsys, name, 
     bindings = [*runs.TINY, *in_units(unit), "Runner.num_iterations = 1"]
     runs.run(tmp_path, f"{name}/gm_dqn", bindings)
     assert capsys.readouterr().err.count("Units.return_scale = 'auto'") == warns
+
+
+class Windfall(Quiz):
+    """From step `since` on, each step pays 1,000 more, with that chance."""
+
+    def __init__(self, since, chance):
+        self.since, self.chance = since, chance
+
+    def pay(self, action):
+        return 1 + 1000 * (self.steps >= self.since and self.np_random.random() < self.chance)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("since", "chance", "warns"),
+    [(100, 1, False), (0, 0.02, False), (1200, 1, True)],
+    ids=["growth that the units follow", "a rare jackpot", "growth after they have stopped"],
+)
+def test_units_that_follow_warn_only_if_outgrown_for_good(tmp_path, capsys, since, chance, warns):
+    bindings = [*runs.TINY, "Runner.training_steps = 1000", "Units.follow_steps = 1000"]
+    bindings += ["ResumableRunner.num_envs = 1", "Rollouts.steps = 32"]
+    dopamine_gm.train(tmp_path, gin_bindings=bindings, task=lambda: Windfall(since, chance))
+    said = capsys.readouterr().err
+    assert said.count("may come out wrong") == said.count("raise total_steps") == warns
 
 
 def test_refusals(tmp_path):
