@@ -14,7 +14,7 @@ _BROAD = 2.0  # a stddev beyond which the pull on a mean weakens no further
 _ON_WEIGHTS = 2.0  # how hard the log loss pulls on weights, beside means and stddevs
 _LIGHT = 1e-3  # Below this, a weight's pull grows no further.
 _APART = 1.0  # Merged components push as hard as an outcome a stddev away pulls.
-BLUR = 0.3  # a stddev, where a typical episode's return is 8
+_BLUR = 0.3  # a stddev, where a typical episode's return is 8
 
 
 def log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
@@ -51,15 +51,19 @@ def log_loss(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
     return numerics.with_gradient_of(-tf.reduce_sum(pulls, -1), value)
 
 
+def blurred(p: GaussianMixture, where: np.ndarray | int = 1) -> GaussianMixture:
+    """A batch [B], with independent normal noise added to the rows `where` [B, 1] is 1."""
+    return GaussianMixture(p.weights, p.means, tf.sqrt(p.stddevs**2 + (_BLUR * where) ** 2))
+
+
 def half_blurred(p: GaussianMixture) -> GaussianMixture:
-    """A batch [B], with independent normal noise added to every second row.
+    """A batch [B], with every second row blurred.
 
     In the log loss, a narrow component feels only the outcomes within a few of its stddevs. It can
     stay beside a mode for good, while a wide one covers that mode and adds a false tail. Blurring
     both sides lets it feel further. The optimum stays, as different mixtures blur differently.
     """
-    noise = BLUR * (np.arange(p.means.shape[0])[:, None] % 2)
-    return GaussianMixture(p.weights, p.means, tf.sqrt(p.stddevs**2 + noise**2))
+    return blurred(p, np.arange(p.means.shape[0])[:, None] % 2)
 
 
 def crowding(p: GaussianMixture) -> tf.Tensor:

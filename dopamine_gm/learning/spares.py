@@ -6,8 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.distributions import GaussianMixture
-from dopamine_gm.learning.likelihood import BLUR
+from dopamine_gm.learning.likelihood import blurred
 from dopamine_gm.maths import numerics
+from dopamine_gm.networks.heads import NEARLY_LINEAR
 
 _UNUSED = 1e-4  # a weight
 _HIDDEN = 0.02  # a share of the density
@@ -22,7 +23,7 @@ def in_use(p: GaussianMixture) -> tf.Tensor:
     A light one for a rare outcome gives most of the density there. A hidden one gives hardly any,
     even two stddevs to either side of its mean.
     """
-    p = GaussianMixture(p.weights, p.means, tf.sqrt(p.stddevs**2 + BLUR**2))
+    p = blurred(p)
     sides = tf.transpose(p.means) + np.array([[[-2]], [[2]]], np.float32) * tf.transpose(p.stddevs)
     density = tf.transpose(tf.reduce_min(p.pdf(sides), 0))
     own = p.weights * numerics.normal_pdf(tf.constant(2.0)) / p.stddevs
@@ -51,7 +52,7 @@ def waiting(p: GaussianMixture, q: GaussianMixture) -> tf.Tensor:
     levels = numerics.normal_cdf(tf.linspace(*_LEVELS, p.means.shape[-1]))
     below = tf.transpose(q.cdf(tf.transpose(fixed.means)))
     on_means = (levels - below) * tf.math.rsqrt(levels * (1 - levels))
-    on_means /= 1 + tf.abs(fixed.means) / 4  # A wide head's slope grows in this way.
+    on_means /= 1 + tf.abs(fixed.means) / NEARLY_LINEAR  # A wide head's slope grows in this way.
     width = fixed.stddev()[:, None] / 4 + 0.1
     on_stddevs = tf.clip_by_value(tf.math.log(width / fixed.stddevs), -1, 1)
     # The weight stays a little below that of a used one, or it would take too long to grow.

@@ -20,7 +20,7 @@ from dopamine_gm.errors import check_integer, check_number
 
 # The losses are quadratic in this.
 MAX_ATOMS = 2048
-_LINEAR = 4.0  # A wide head is nearly linear in outputs up to this size.
+NEARLY_LINEAR = 4.0  # A wide head is nearly linear in outputs up to this size.
 _MOST_GROWTH = 16.0  # the logarithm of how much wider it can get
 
 
@@ -142,8 +142,8 @@ class MultivariateHead(Head):
 
 def _widened(x: tf.Tensor) -> tf.Tensor:
     """A sinh with a slope of 1 at 0, from the exponential, which every converter of exports has."""
-    growth = tf.exp(tf.clip_by_value(x / _LINEAR, -_MOST_GROWTH, _MOST_GROWTH))
-    return _LINEAR * (growth - 1 / growth) / 2
+    growth = tf.exp(tf.clip_by_value(x / NEARLY_LINEAR, -_MOST_GROWTH, _MOST_GROWTH))
+    return NEARLY_LINEAR * (growth - 1 / growth) / 2
 
 
 def _spread(count: int) -> np.ndarray:
