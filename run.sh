@@ -13,6 +13,7 @@ Set PYTHON to choose the interpreter, and GPU=1 to install the CUDA builds."
 root=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 venv=$root/.venv
 python=$venv/bin/python
+version=$(<"$root/.python-version")
 export TF_CPP_MIN_LOG_LEVEL=${TF_CPP_MIN_LOG_LEVEL:-3}
 
 fail() {
@@ -20,17 +21,21 @@ fail() {
   exit 1
 }
 
+has_the_version() {
+  [[ $("$1" --version 2>/dev/null) == "Python $version."* ]]
+}
+
 find_python() {
-  local candidates=(python3 python3.11 python3.12 python3.13) candidate
+  local candidates=("python$version" python3) candidate
   [[ -z ${PYTHON:-} ]] || candidates=("$PYTHON")
   for candidate in "${candidates[@]}"; do
-    if "$candidate" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null; then
+    if has_the_version "$candidate"; then
       echo "$candidate"
       return
     fi
   done
-  fail "dopamine-gm needs Python 3.11, 3.12 or 3.13, and ${candidates[0]} is not one of them." \
-    "Install one (with apt, conda or pyenv) and run PYTHON=/path/to/python3.11 ./run.sh"
+  fail "dopamine-gm needs Python $version, and did not find it as ${candidates[0]}." \
+    "Install it (with apt, conda or pyenv) and run PYTHON=/path/to/python$version ./run.sh"
 }
 
 install() {
@@ -43,7 +48,7 @@ install() {
     return
   fi
 
-  if ! "$python" -m pip --version >/dev/null 2>&1; then
+  if ! has_the_version "$python" || ! "$python" -m pip --version >/dev/null 2>&1; then
     interpreter=$(find_python)
     "$interpreter" -m venv --clear "$venv" ||
       fail "could not make $venv. On Debian or Ubuntu, run: apt install python3-venv"
@@ -51,10 +56,8 @@ install() {
   echo "Installing into $venv. This takes a few minutes." >&2
   local pip=("$python" -m pip install --disable-pip-version-check -c "$root/constraints.txt")
   {
-    "${pip[@]}" -e "${root}[$extras]" &&
-      # Each of these shares a folder with one of Dopamine's requirements, and must be on top:
-      # OpenCV without libGL, which servers lack, and the pygame that MO-Gymnasium asks for.
-      "${pip[@]}" --force-reinstall --no-deps opencv-python-headless pygame-ce
+    # setup.py says why Dopamine is installed apart.
+    "${pip[@]}" -e "${root}[$extras]" && "${pip[@]}" --no-deps dopamine-rl
   } >"$venv/install.log" 2>&1 || {
     tail -n 20 "$venv/install.log" >&2
     fail "the install failed. The whole log is $venv/install.log"

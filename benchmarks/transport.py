@@ -21,7 +21,9 @@ def main() -> None:
         cost = np.square(rng.normal(size=(32, 5, 1, 2)) - rng.normal(size=(32, 1, 5, 2))).sum(-1)
         tensors = [tf.constant(array) for array in (supply, demand, cost)]
         ours = timeit.repeat(lambda: solve(*tensors).plan.numpy(), number=1, repeat=9)
-        theirs = timeit.repeat(lambda: list(map(ot.emd, supply, demand, cost)), number=1, repeat=9)
+        theirs = timeit.repeat(
+            lambda: list(map(ot.emd, supply, demand, cost, strict=True)), number=1, repeat=9
+        )
         return np.median(ours), np.median(theirs)
 
     ours, theirs = np.transpose([one_batch() for _ in range(50)])

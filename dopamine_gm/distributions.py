@@ -61,7 +61,7 @@ class Distribution(abc.ABC):
             chosen = tf.where(mask[(..., *[None] * rank)], tensor, tf.zeros_like(tensor))
             return tf.reduce_sum(chosen, -1 - rank)
 
-        return self._of(map(pick, self.parameters.values(), self.EVENT_RANKS.values()))
+        return self._of(map(pick, self.parameters.values(), self.EVENT_RANKS.values(), strict=True))
 
     def map(self, function: Callable[[tf.Tensor], tf.Tensor]) -> Self:
         """Applies a function, such as `tf.stop_gradient`, to every parameter."""
@@ -118,7 +118,7 @@ class Univariate(Distribution):
         """The least x with cdf(x) >= alpha, shape [...]."""
 
     @abc.abstractmethod
-    def as_mixture(self) -> "GaussianMixture": ...
+    def as_mixture(self) -> GaussianMixture: ...
 
     def stddev(self) -> tf.Tensor:
         return numerics.safe_sqrt(self.variance())
@@ -282,7 +282,7 @@ class Particles(Univariate):
     def affine(self, shift: TensorLike, scale: TensorLike) -> Self:
         return self._of([self._like(shift)[..., None] + self._like(scale)[..., None] * self.values])
 
-    def as_atoms(self) -> "Categorical":
+    def as_atoms(self) -> Categorical:
         weights = tf.zeros_like(self.values) + 1 / self.values.shape[-1]
         return Categorical._of([weights, self.values])
 

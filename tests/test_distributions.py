@@ -73,7 +73,7 @@ def test_multivariate_moments_density_and_weighted_sum():
     draws = p.sample(200_000, seed=1).numpy()
     np.testing.assert_allclose(p.mean(), draws.mean(0), atol=0.02)
     np.testing.assert_allclose(p.covariance(), np.cov(draws.T), atol=0.03)
-    components = map(stats.multivariate_normal, p.means.numpy(), p.covariances.numpy())
+    components = map(stats.multivariate_normal, p.means.numpy(), p.covariances.numpy(), strict=True)
     expected = np.dot(p.weights, [component.pdf(draws[:5]) for component in components])
     np.testing.assert_allclose(p.pdf(draws[:5]), expected)
     preference = np.array([0.3, -1.2])

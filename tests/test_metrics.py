@@ -187,7 +187,7 @@ def test_float32_weights_that_do_not_sum_alike(solver):
     rng = np.random.default_rng(7)
     p, q = (random_mixture(rng, 5, (50,)) for _ in range(2))
     costs = metrics.MixtureWasserstein().cost(p, q).numpy()
-    expected = list(map(ot.emd2, p.weights.numpy(), q.weights.numpy(), costs))
+    expected = list(map(ot.emd2, p.weights.numpy(), q.weights.numpy(), costs, strict=True))
     result = metrics.MixtureWasserstein(solver=solver)(p.cast(tf.float32), q.cast(tf.float32))
     np.testing.assert_allclose(result, expected, rtol=1e-5)
 

@@ -37,7 +37,7 @@ def test_compiled_simplex_equals_pot_on_a_thousand_problems(rows, columns):
     scale = 1 + cost.max((1, 2))
 
     value = (plan * cost).sum((1, 2))
-    expected = np.array(list(map(ot.emd2, supply, demand, cost)))
+    expected = np.array(list(map(ot.emd2, supply, demand, cost, strict=True)))
     assert np.max(np.abs(value - expected) / scale) < 1e-13
     assert plan.min() >= 0
     np.testing.assert_allclose(plan.sum(2), supply, atol=1e-14)

@@ -23,11 +23,11 @@ class Prediction(NamedTuple):
     actions: Any  # [B], the best
 
     @classmethod
-    def of(cls, returns: Distribution, values: tf.Tensor, legal: Any) -> "Prediction":
+    def of(cls, returns: Distribution, values: tf.Tensor, legal: Any) -> Prediction:
         values = only_legal(values, legal)
         return cls(returns, values, best_action(values))
 
-    def on_host(self) -> "Prediction":
+    def on_host(self) -> Prediction:
         return Prediction(self.returns, np.asarray(self.values), np.asarray(self.actions))
 
 

@@ -22,7 +22,7 @@ class State(NamedTuple):
     outputs: Any = None
     best: Any = None  # [B]: the action that those outputs chose, whichever was then taken
 
-    def map(self, function: Callable[[Any], Any]) -> "State":
+    def map(self, function: Callable[[Any], Any]) -> State:
         return State(*(None if part is None else function(part) for part in self))
 
     def as_array(self) -> np.ndarray:
@@ -34,7 +34,7 @@ class State(NamedTuple):
         return np.column_stack([numbers, self.stock]).astype(dtype)[..., None]
 
     @classmethod
-    def of_array(cls, array: Any, shape: Sequence[int], has_stock: bool) -> "State":
+    def of_array(cls, array: Any, shape: Sequence[int], has_stock: bool) -> State:
         """Undoes `as_array`, for frames of that `shape`."""
         if not has_stock:
             return cls(array)

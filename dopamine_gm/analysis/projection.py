@@ -1,18 +1,15 @@
 """The Mixture-Wasserstein projection onto K components (GM, Theorem 9 and Appendix D.10.2)."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from dopamine_gm.analysis import kmeans
 from dopamine_gm.distributions import GaussianMixture, MultivariateGaussianMixture
 from dopamine_gm.errors import ConfigError, check_integer
 
-M = TypeVar("M", GaussianMixture, MultivariateGaussianMixture)
 _CHUNK = 512
 
 
-def project(
+def project[M: (GaussianMixture, MultivariateGaussianMixture)](
     mixture: M, num_components: int, restarts: int = 16, seed: int = 0, start: M | None = None
 ) -> M:
     """The nearest mixture of `num_components`, for each of a batch. It keeps the mean.
@@ -64,7 +61,9 @@ def project(
     ).cast(mixture.dtype)
 
 
-def as_points(mixture: M) -> tuple[np.ndarray, np.ndarray]:
+def as_points(
+    mixture: GaussianMixture | MultivariateGaussianMixture,
+) -> tuple[np.ndarray, np.ndarray]:
     """Weights [B, K] and points [B, K, F], between which the ground cost is Euclidean."""
     weights, *others = (np.asarray(tensor, float) for tensor in mixture.parameters.values())
     weights = weights.reshape(-1, weights.shape[-1])

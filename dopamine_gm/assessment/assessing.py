@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 import dopamine_gm
 from dopamine_gm.analysis import figures
 from dopamine_gm.assessment import choosing, estimating
@@ -53,7 +51,7 @@ def assess(
     listed = list(candidates.values())
     fitting = estimating.FITS * estimating.rounds_for(log, listed)
     work = fitting + len(listed) * (fitting + estimating.resamples_for(log))
-    with tqdm(desc="The check", total=work, unit="round", leave=False, disable=None) as bar:
+    with console.Bar(desc="The check", total=work, unit="round", leave=False, disable=None) as bar:
         estimator = Estimator(log, listed, (alpha, below), seed, bar.update)
         check = estimator.check()
         real = figures.of_scores(estimator.totals, alpha, below, seed)

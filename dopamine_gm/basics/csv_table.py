@@ -138,7 +138,7 @@ class Table:
         """Whether most of its first cells are numbers."""
         first = self._column(column)[:1]
         finite = np.isfinite(_numbers(first, ".")) | np.isfinite(_numbers(first, ","))
-        return 2 * finite.sum() > len(finite)
+        return 2 * int(finite.sum()) > len(finite)
 
     def numbers(self, column: str) -> np.ndarray:
         """NaN where missing. The whole column decides between a decimal point and comma."""

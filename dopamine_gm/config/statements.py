@@ -5,7 +5,7 @@ import re
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple
 
 from gin import config_parser
 from gin.config_parser import BindingStatement, ImportStatement, IncludeStatement, Location
@@ -13,7 +13,7 @@ from gin.config_parser import BindingStatement, ImportStatement, IncludeStatemen
 from dopamine_gm.config import gin_tables
 from dopamine_gm.errors import ConfigError
 
-Statement: TypeAlias = BindingStatement | ImportStatement | IncludeStatement
+type Statement = BindingStatement | ImportStatement | IncludeStatement
 
 
 @dataclasses.dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Usage:
     builtin: set[str]  # the owners in use that are ours or Dopamine's, whose defaults never change
     config: str  # a gin file with every binding, and every default in use
 
-    def under(self, bindings: Sequence[str]) -> "Usage":
+    def under(self, bindings: Sequence[str]) -> Usage:
         """With other values for some macros or settings, which must choose no other parts."""
         values = statements.expanded(
             statements.values("\n".join([self.config, *bindings])), constants()

@@ -50,7 +50,7 @@ class Environment(abc.ABC):
     notes: Sequence[str] = ()  # what a user should hear when training starts
     evaluation_width = 1  # how many copies `evaluate` plays at once, unless it is told
     # Makes a copy without gin, for another process. None keeps all copies in this one.
-    recipe: Callable[[], "Environment"] | None = None
+    recipe: Callable[[], Environment] | None = None
     # The settings that decide whether two runs' scores can be compared.
     protocol: dict[str, Any]
 

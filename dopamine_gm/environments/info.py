@@ -28,7 +28,7 @@ class TaskInfo:
     has_mask: bool = False  # whether it says which actions are legal
 
     @classmethod
-    def of_plain(cls, plain: dict[str, Any]) -> "TaskInfo":
+    def of_plain(cls, plain: dict[str, Any]) -> TaskInfo:
         shapes: dict[str, Any] = {
             name: tuple(plain[name]) for name in ("observation_shape", "reward_shape")
         }

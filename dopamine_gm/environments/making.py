@@ -131,7 +131,7 @@ def named(path: str) -> Any:
     """What 'module:name' or 'module.name' stands for, or None."""
     try:
         return pkgutil.resolve_name(path)
-    except (ImportError, AttributeError, ValueError):
+    except ImportError, AttributeError, ValueError:
         return None
 
 

@@ -50,7 +50,8 @@ class Flattener:
         self._first_seen: dict[tuple[Any, ...], str] = {}
         self.gives_only_codes = all(isinstance(entry.space, _CODED) for entry in self.entries)
         ends = [0, *itertools.accumulate(int(spaces.flatdim(x.space)) for x in self.entries)]
-        self._places = list(zip(self.entries, map(slice, ends, ends[1:]), strict=True))
+        slices = itertools.starmap(slice, itertools.pairwise(ends))
+        self._places = list(zip(self.entries, slices, strict=True))
         self.size = ends[-1]
         if not 0 < self.size <= MAX_FEATURES:
             raise ConfigError(
@@ -128,7 +129,7 @@ def _fill(zeros: np.ndarray, entry: Entry, observation: Any) -> None:
     """Writes that entry's features."""
     try:
         given, space = entry.pick(observation), entry.space
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise TaskError(f"no {entry.name}", _MAKE_AGREE) from None
     is_index = type(space) is spaces.Discrete and isinstance(given, (int, np.integer))
     if is_index and 0 <= (index := int(given) - int(space.start)) < len(zeros):
@@ -141,7 +142,7 @@ def _flatten(entry: Entry, given: Any) -> np.ndarray:
     space = entry.space
     try:
         numbers = np.asarray(given, float).reshape(space.shape)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = None
     if numbers is not None and not isinstance(space, _CODED):
         return numbers.ravel()

@@ -85,7 +85,7 @@ class WorkerPool(Pool):
 def _alive() -> Iterator[None]:
     try:
         yield
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         raise RunError(
             "An emulator's process has ended, perhaps for lack of memory. Run the same command "
             "again to go on."

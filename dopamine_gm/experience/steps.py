@@ -39,9 +39,9 @@ class Steps(NamedTuple):
     weights: Any = None
     # The same stretches, each ended before its first later action that was not the policy's. Only
     # rollouts know those. It leaves out the states at time 0.
-    cut: "Steps | None" = None
+    cut: Steps | None = None
 
-    def on_policy(self) -> "Steps":
+    def on_policy(self) -> Steps:
         """The stretches as they are `cut`, if they are."""
         return self.cut._replace(states={0: self.states[0]} | self.cut.states) if self.cut else self
 

@@ -79,7 +79,7 @@ class Adam:
         check_number("Adam.beta2", self.beta2, 0, 1, "[)")
         check_number("Adam.epsilon", self.epsilon)
 
-    def paced(self, steps_per_update: float) -> "Adam":
+    def paced(self, steps_per_update: float) -> Adam:
         """With any `FallingRate.steps` counted in updates."""
         rate = self.learning_rate
         if not (isinstance(rate, FallingRate) and rate.steps):
@@ -111,7 +111,7 @@ class RisingClip:
         doublings = tf.clip_by_value((done - self.after) / self.doubling, 0, _MOST_DOUBLINGS)
         return self.first * 2**doublings
 
-    def paced(self, steps_per_update: float) -> "RisingClip":
+    def paced(self, steps_per_update: float) -> RisingClip:
         """Counted in updates."""
         after, doubling = self.after / steps_per_update, self.doubling / steps_per_update
         return RisingClip(self.first, after, doubling)

@@ -24,23 +24,23 @@ class Column(NamedTuple):
     words: list[Any] | None = None
 
     @classmethod
-    def of_numbers(cls, values: np.ndarray) -> "Column":
+    def of_numbers(cls, values: np.ndarray) -> Column:
         """As integers, if all are whole."""
         is_whole = np.all(values % 1 == 0) and np.all(np.abs(values) < 2**53)
         return cls(values.astype(np.int64 if is_whole else float))
 
     @classmethod
-    def of_words(cls, codes: np.ndarray, words: Sequence[Any]) -> "Column":
+    def of_words(cls, codes: np.ndarray, words: Sequence[Any]) -> Column:
         """Spellings that differ only in case become the commonest, and true or false a flag."""
         counts, spellings = np.bincount(codes, minlength=len(words)), dict[str, Any]()
-        for place in np.argsort(-counts, kind="stable"):
+        for place in np.argsort(-counts, kind="stable").tolist():
             spellings.setdefault(key_of(words[place]), words[place])
         places = {key: place for place, key in enumerate(sorted(spellings))}
         known = _FLAGS if places.keys() <= _FLAGS.keys() else spellings
         codes = np.array([places[key_of(word)] for word in words], np.int32)[codes]
         return cls(codes, [known[key] for key in places])
 
-    def take(self, rows: Any) -> "Column":
+    def take(self, rows: Any) -> Column:
         return self._replace(values=self.values[rows])
 
     def as_list(self) -> list[Any]:

@@ -87,7 +87,7 @@ def _of_frame(frame: pd.DataFrame, name: str, place: Callable[[int], str] | None
     def coded(title: str) -> tuple[np.ndarray, Any]:
         try:
             codes, values = pd.factorize(frame[title])
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ConfigError(
                 f"{name} must have one column {title!r}, with one number or word in each cell."
             ) from None

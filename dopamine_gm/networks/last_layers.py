@@ -31,7 +31,7 @@ class Layer:
     bias: tf.Variable
 
     @classmethod
-    def draw(cls, shape: Sequence[int], rng: np.random.Generator, bias: np.ndarray) -> "Layer":
+    def draw(cls, shape: Sequence[int], rng: np.random.Generator, bias: np.ndarray) -> Layer:
         limit = math.sqrt(math.sqrt(3) / math.prod(shape[:-1]))
         kernel = rng.uniform(-limit, limit, shape)
         return cls(tf.Variable(kernel, dtype=tf.float32), tf.Variable(bias, dtype=tf.float32))

@@ -41,7 +41,7 @@ class Torso:
         try:
             self.convolutions = tuple((f, size, stride) for f, size, stride in self.convolutions)
             self.hidden_units = tuple(self.hidden_units)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ConfigError(
                 "Torso.convolutions must be a list of (filters, size, stride), and "
                 "Torso.hidden_units a list of widths, such as [(16, 3, 1)] and [128]."

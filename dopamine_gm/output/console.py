@@ -2,15 +2,23 @@
 
 import os
 import sys
+import threading
 
 from tqdm import tqdm
 
 from dopamine_gm.errors import RunError
 
 
+class Bar(tqdm):
+    """A progress bar. Tqdm's own lock is shared between processes, and starts one to track it."""
+
+
+Bar.set_lock(threading.RLock())
+
+
 def say(line: str) -> None:
     try:
-        tqdm.write(line, sys.stdout)
+        Bar.write(line, sys.stdout)
         sys.stdout.flush()
     except BrokenPipeError:
         # Python would flush once more as it exits.
@@ -22,7 +30,7 @@ def say(line: str) -> None:
 
 
 def warn(line: str) -> None:
-    tqdm.write(f"Warning: {line}", sys.stderr)
+    Bar.write(f"Warning: {line}", sys.stderr)
 
 
 def warn_of_idle(bindings: list[str]) -> None:

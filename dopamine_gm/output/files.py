@@ -133,7 +133,7 @@ def own_files(out: Path, command: str) -> set[str]:
         listed = json.loads((out / f".{command}.json").read_bytes())["files"]
         inside = [name for name in listed if out.resolve() in (out / name).resolve().parents]
         return {n for n in inside if (out / n).is_file() and _hash(out / n) in listed[n]}
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return set()
 
 

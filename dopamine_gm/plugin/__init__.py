@@ -3,6 +3,10 @@
 It is the only layer that imports Dopamine.
 """
 
-from dopamine_gm.plugin import registration
+from dopamine_gm.plugin import requirement
+
+requirement.check()
+
+from dopamine_gm.plugin import registration  # noqa: E402
 
 registration.install()

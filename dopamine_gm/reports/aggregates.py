@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def alone(cls, value: np.ndarray) -> "Estimate":
+    def alone(cls, value: np.ndarray) -> Estimate:
         return cls(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
 
 

@@ -7,11 +7,11 @@ import json
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from compression import zstd
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import zstandard
 
 from dopamine_gm.errors import ConfigError, RunError
 from dopamine_gm.output import files
@@ -68,8 +68,7 @@ class Checkpoint:
             raise ConfigError(
                 f"{self.path} has no {name} that fits this agent. Use the run's own config.gin."
             )
-        with self._archive.open(f"{name}.zst") as member:
-            stream = zstandard.ZstdDecompressor().stream_reader(member)
+        with self._archive.open(f"{name}.zst") as member, zstd.open(member) as stream:
             for chunk in _chunks(out):
                 chunk[:] = np.frombuffer(stream.read(len(chunk)), np.uint8)
         return out
@@ -109,7 +108,8 @@ def write(
 
 
 def packed(array: np.ndarray) -> Iterator[bytes]:
-    stream = zstandard.ZstdCompressor(level=1).compressobj(array.nbytes)
+    stream = zstd.ZstdCompressor(level=1)
+    stream.set_pledged_input_size(array.nbytes)
     for chunk in _chunks(np.ascontiguousarray(array)):
         yield stream.compress(chunk.data)
     yield stream.flush()
@@ -169,7 +169,7 @@ def open_whole(
 ) -> Checkpoint | None:
     try:
         return Checkpoint(path, prefixes)
-    except (RunError, PermissionError):
+    except RunError, PermissionError:
         raise
     # Damage can strike any field of a zip file, and zipfile has an error for each.
     except Exception as error:

@@ -90,7 +90,7 @@ class RunFolder:
         try:
             info = json.loads(self.info.read_bytes())
             check_version(info, self.info)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise RunError(
                 f"{self.info} is damaged. Running the train command again rewrites it."
             ) from None
@@ -105,7 +105,7 @@ class RunFolder:
         try:
             found = json.loads(self.check.read_bytes())
             check_version(found, self.check)
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             return None
         return found
 
@@ -147,7 +147,7 @@ def _as_we_write(text: str) -> list[dict[str, str]] | None:
                 float(row[name] or ("0" if _may_be_empty(name) else ""))
             if row["iteration"] != str(number):
                 return None
-    except (csv.Error, KeyError, TypeError, ValueError):
+    except csv.Error, KeyError, TypeError, ValueError:
         return None
     return rows
 

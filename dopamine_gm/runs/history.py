@@ -40,7 +40,7 @@ class History:
         return self.scores[-1]["steps"] if self.scores else 0
 
     @classmethod
-    def of_checkpoint(cls, manifest: Mapping[str, Any]) -> "History":
+    def of_checkpoint(cls, manifest: Mapping[str, Any]) -> History:
         return cls(**manifest["history"], best_iteration=manifest["best_iteration"])
 
     def for_checkpoint(self) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def describe_axes(axes: Mapping[str, str]) -> str:
     """Such as ' [num_components=5, learning_rate=0.001]', or nothing."""
     short = [name.rpartition(".")[2] for name in axes]
     names = short if len(set(short)) == len(short) else axes
-    return f" [{', '.join(map('{}={}'.format, names, axes.values()))}]" if axes else ""
+    return f" [{', '.join(map('{}={}'.format, names, axes.values(), strict=True))}]" if axes else ""
 
 
 def read_manifest(base_dir: Path) -> list[Cell]:
@@ -62,7 +62,7 @@ def read_manifest(base_dir: Path) -> list[Cell]:
         manifest = json.loads(path.read_bytes())
         check_version(manifest, path, FORMAT_VERSION)
         return [Cell(**cell) for cell in manifest["cells"]]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise RunError(
             f"{path} is damaged, and no longer lists the cells. Delete it and run the sweep again."
         ) from None

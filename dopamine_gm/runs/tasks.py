@@ -19,7 +19,7 @@ class TaskRecord:
     marks: list[str] = dataclasses.field(default_factory=list)
     repeats: bool = True  # whether the same seed and actions gave the same episodes
 
-    def changes(self, now: "TaskRecord") -> list[str]:
+    def changes(self, now: TaskRecord) -> list[str]:
         """A line for each part in which the task given now is another."""
         before, after = self.spaces | self.recipe, now.spaces | now.recipe
         return [
@@ -28,7 +28,7 @@ class TaskRecord:
             if _differ(name, before.get(name), after.get(name))
         ][:_MOST_SHOWN]
 
-    def check_same(self, now: "TaskRecord", folder: Path) -> None:
+    def check_same(self, now: TaskRecord, folder: Path) -> None:
         if changes := self.changes(now):
             advice = (
                 "Give the task that it was trained on, or use another base_dir. To go on from its "

@@ -4,7 +4,6 @@ A cell is still Dopamine's train command in a process of its own, and leaves not
 """
 
 import contextlib
-import functools
 import gc
 import json
 import os
@@ -13,7 +12,7 @@ import select
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +26,24 @@ Share = tuple[list[int], str]
 def on_share(command: Sequence[str], share: Share, **popen: Any) -> subprocess.Popen[bytes]:
     cores, gpu = share
     demand = {"CUDA_VISIBLE_DEVICES": gpu, nvidia.DEVICE_VARIABLE: "gpu"} if gpu else {}
-    can_pin = hasattr(os, "sched_setaffinity")
-    return subprocess.Popen(
-        command,
-        env=os.environ | {"OMP_NUM_THREADS": str(len(cores))} | demand,
-        preexec_fn=functools.partial(os.sched_setaffinity, 0, cores) if can_pin else None,
-        # So that Ctrl-C reaches a cell once, from the sweep, and it can finish a save.
-        start_new_session=True,
-        **popen,
-    )
+    with _pinned(cores):
+        return subprocess.Popen(
+            command,
+            env=os.environ | {"OMP_NUM_THREADS": str(len(cores))} | demand,
+            # So that Ctrl-C reaches a cell once, from the sweep, and it can finish a save.
+            start_new_session=True,
+            **popen,
+        )
+
+
+@contextlib.contextmanager
+def _pinned(cores: Sequence[int]) -> Iterator[None]:
+    """This thread, and so what it starts. Popen's `preexec_fn` can deadlock beside threads."""
+    with contextlib.ExitStack() as afterwards:
+        if hasattr(os, "sched_setaffinity"):
+            afterwards.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            os.sched_setaffinity(0, cores)
+        yield
 
 
 class Launcher:

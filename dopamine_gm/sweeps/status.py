@@ -105,5 +105,5 @@ def _device(folder: RunFolder) -> str:
     """That of the latest start."""
     try:
         return folder.read_info()["starts"][-1]["device"]
-    except (OSError, RunError, LookupError):
+    except OSError, RunError, LookupError:
         return "-"

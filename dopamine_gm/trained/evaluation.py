@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from dopamine_gm.analysis import figures
 from dopamine_gm.errors import ConfigError, check_integer, check_number
+from dopamine_gm.output.console import Bar
 from dopamine_gm.trained import playing, rules
 from dopamine_gm.trained.calibrating import Calibration
 from dopamine_gm.trained.evaluation_views import Result, describe, plot_frontier, plot_tails
@@ -110,7 +110,7 @@ def _result(
 ) -> Result:
     def play(numbers: Iterable[int], trials: Any = None) -> Iterable[playing.Played]:
         episodes = playing.episodes(policy, seed, width, numbers, calibrate, trials)
-        return tqdm(episodes, policy.method, count, unit="episode", leave=False, disable=None)
+        return Bar(episodes, policy.method, count, unit="episode", leave=False, disable=None)
 
     by_number, cut_short, calibration = {}, 0, Calibration(policy, alpha, seed)
     for number, episode, is_cut_short, steps in play(range(count)):

@@ -70,7 +70,7 @@ def _flatten(entry: Entry, observations: Any) -> tf.Tensor:
         return columns
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
     places = tf.unstack(tf.cast(columns, tf.int64) - np.ravel(space.start).astype(np.int64), axis=1)
-    return tf.concat(list(map(tf.one_hot, places, sizes)), 1)
+    return tf.concat(list(map(tf.one_hot, places, sizes, strict=True)), 1)
 
 
 def legal(task: TaskInfo, mask: Any) -> tf.Tensor:

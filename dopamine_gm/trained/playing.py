@@ -53,7 +53,7 @@ class NumberedEpisodes(rounds.Rounds):
     wanted: Iterable[int]  # the episodes' numbers
     trials: Mapping[int, Trial] | None = None
     # Called in each round, once its `actions` are chosen.
-    on_choice: Callable[["NumberedEpisodes"], object] = lambda _: None
+    on_choice: Callable[[NumberedEpisodes], object] = lambda _: None
 
     def __post_init__(self) -> None:
         settings = self.policy.settings

@@ -43,7 +43,7 @@ class Policy:
             bundled agents too. The gin binding `Policy.risk` sets it.
     """
 
-    reload: Callable[[str], "Policy"]  # loads it again, with one more binding
+    reload: Callable[[str], Policy]  # loads it again, with one more binding
 
     def __init__(
         self, task: TaskInfo, run: StoredRun, risk: risks.RiskMeasure | None = None
@@ -97,7 +97,7 @@ class Policy:
         for lane, own_seed in by_lane.items():
             player.actor.reseed(own_seed, lane)
 
-    def at_level(self, alpha: float) -> "Policy":
+    def at_level(self, alpha: float) -> Policy:
         """An `EpisodeCVaR` policy with the same weights, which aims at the CVaR at `alpha`."""
         return self.reload(f"EpisodeCVaR.alpha = {alpha}")
 
@@ -156,7 +156,7 @@ class Policy:
             at = None if step is None else np.array([step], np.int32)
             return state._replace(step=at, legal=None).map(np.array)
 
-        rows = zip(*map(as_state, observations, times), strict=True)
+        rows = zip(*map(as_state, observations, times, strict=True), strict=True)
         return self.predictor.returns(
             State(*(None if parts[0] is None else np.concatenate(parts) for parts in rows))
         )

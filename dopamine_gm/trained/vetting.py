@@ -90,7 +90,7 @@ class Vetter:
                 continue
             try:
                 spec = importlib.util.find_spec(name)
-            except (ImportError, ValueError):
+            except ImportError, ValueError:
                 spec = None
             if self._is_in_the_run(name, spec):
                 raise ConfigError(
@@ -129,7 +129,7 @@ def _is_harmless(found: Any) -> bool:
         return False
     try:
         return gin.get_configurable(found) is not None
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return False
 
 

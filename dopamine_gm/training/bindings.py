@@ -27,7 +27,7 @@ class RunnerBindings:
     log_every_n: int
 
     @classmethod
-    def from_gin(cls) -> "RunnerBindings":
+    def from_gin(cls) -> RunnerBindings:
         bound = usage.arguments(gin_tables.configurable(f"{_DOPAMINE}.Runner"))
         return cls(*(bound[field.name] for field in dataclasses.fields(cls)))
 

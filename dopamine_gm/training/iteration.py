@@ -54,7 +54,7 @@ class IterationFactory:
     def close(self) -> None:
         self._opened.close()
 
-    def make(self, number: int, steps_before: int, budget: Sequence[int]) -> "Iteration":
+    def make(self, number: int, steps_before: int, budget: Sequence[int]) -> Iteration:
         return Iteration(self, number, steps_before, budget)
 
     def new_phase(self, number: int, name: str, budget: int, steps_before: int) -> Phase:
@@ -148,7 +148,7 @@ class Iteration:
             self.players[self._phase.name].begin(self._phase)
         return self._phase
 
-    def play_phase(self) -> Generator[Outcomes, None, None]:
+    def play_phase(self) -> Generator[Outcomes]:
         """Plays it to its end, and yields after each round, when `state` may be called."""
         phase = self.phase
         player = self.players[phase.name]

@@ -5,9 +5,7 @@ import sys
 import time
 from typing import Any
 
-from tqdm import tqdm
-
-from dopamine_gm.output.console import say
+from dopamine_gm.output.console import Bar, say
 from dopamine_gm.output.text_table import number
 
 _PLAIN_LINE_SECONDS = 60
@@ -29,7 +27,7 @@ class Progress:
         self._recent: collections.deque[float] = collections.deque(maxlen=20)
         self._bar = None
         if sys.stdout.isatty():
-            self._bar = tqdm(
+            self._bar = Bar(
                 total=iterations * steps_each,
                 bar_format="{percentage:3.0f}%|{bar}| {desc}",
                 file=sys.stdout,
@@ -94,4 +92,4 @@ class Progress:
         if steps and self._position <= self._first_timed_step:
             return "warming up" if self._position <= self._warm_up else "resuming"
         pace = (time.monotonic() - self._started) / max(self._position - self._first_timed_step, 1)
-        return f"{tqdm.format_interval(pace * steps)} left"
+        return f"{Bar.format_interval(pace * steps)} left"

@@ -29,7 +29,7 @@ class Player:
     def observe(self, rounds: Any, outcomes: Outcomes) -> None: ...
 
 
-def play(rounds: "Rounds", player: Player) -> Iterator[Outcomes]:
+def play(rounds: Rounds, player: Player) -> Iterator[Outcomes]:
     """Yields after each round, for whoever watches."""
     while not rounds.is_over:
         rounds.begin()

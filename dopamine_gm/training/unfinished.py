@@ -30,7 +30,7 @@ class Unfinished:
     @classmethod
     def of(
         cls, lanes: Rounds, seeds: np.ndarray, ages: np.ndarray, actions: np.ndarray
-    ) -> "Unfinished":
+    ) -> Unfinished:
         is_playing = np.isin(np.arange(lanes.width), lanes.playing)
         ages, observations = ages * is_playing, np.array(lanes.observations)
         observations[~is_playing] = 0
@@ -39,7 +39,7 @@ class Unfinished:
         return cls(seeds.copy(), ages, trails, observations, starts, np.array(_checksum(lanes)))
 
     @classmethod
-    def read(cls, read: Reader) -> "Unfinished":
+    def read(cls, read: Reader) -> Unfinished:
         return cls(*(read(PREFIX + field.name) for field in dataclasses.fields(cls)))
 
     def state(self) -> Arrays:

@@ -151,7 +151,7 @@ def _of_records(path: Path, records: list[Any]) -> list[Run]:
         try:
             value = float("nan" if record["Value"] is None else record["Value"])
             values[str(record["Agent"])][int(record["Iteration"])].append(value)
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             raise csv_table.UnknownLayout(
                 f"{where} needs numbers as its Iteration and Value."
             ) from None
