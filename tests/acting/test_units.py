@@ -250,7 +250,7 @@ class Windfall(Quiz):
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("since", "chance", "warns"),
-    [(100, 1, False), (0, 0.02, False), (1200, 1, True)],
+    [(480, 1, False), (0, 0.02, False), (1200, 1, True)],
     ids=["growth that the units follow", "a rare jackpot", "growth after they have stopped"],
 )
 def test_units_that_follow_warn_only_if_outgrown_for_good(tmp_path, capsys, since, chance, warns):
