@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import dopamine_gm
-from tests import press, risky_tasks
+from tests import battery, press, risky_tasks
 
 INVENTORY, BETS = "tests.risky_tasks:Inventory", "tests.risky_tasks:Bets"
+BATTERY = "tests.battery:Battery"
 SEPSIS = "icu_sepsis:Sepsis/ICU-Sepsis-v2"
 MASKED = "GymnasiumEnvironment.wrappers = ['benchmarks.sepsis.Masked']"
 
@@ -63,6 +64,10 @@ def totals_of_the_press(policy: Any) -> str:
     return f"exact mean {mean:,.0f} and CVaR {cvar:,.0f}; predicted {predicted}"
 
 
+def totals_of_the_battery(policy: Any) -> str:
+    return f"{scores(policy, 20_000)}; the best CVaR is {battery.best_cvar(0.1):,.0f}"
+
+
 def sepsis(policy: Any) -> str:
     from benchmarks.sepsis import survival_and_predicted_risk
 
@@ -100,6 +105,13 @@ CASES = {
     "press_long": Case("tests.press:SevenYears", totals_of_the_press),
     "press_rule": Case(
         "tests.press:CurrentRule", lambda policy: f"{at_first(policy).cdf(10_000):.1%} under 10,000"
+    ),
+    "battery": Case(BATTERY, totals_of_the_battery),
+    "battery_episode": Case(BATTERY, totals_of_the_battery, averse("EpisodeCVaR", 0.1)),
+    "battery_blend": Case(
+        BATTERY,
+        totals_of_the_battery,
+        (*averse("EpisodeCVaR", 0.1), "EpisodeCVaR.mean_weight = 0.3"),
     ),
     "sepsis": Case(SEPSIS, sepsis, (MASKED,)),
     "sepsis_short": Case(SEPSIS, sepsis, (MASKED, "total_steps = 50000")),
