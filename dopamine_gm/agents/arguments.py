@@ -1,7 +1,6 @@
 """The arguments that our agents share, and the checks on them."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -14,6 +13,7 @@ from dopamine_gm import (
 )
 from dopamine_gm import risk as risks
 from dopamine_gm.acting.units import Units
+from dopamine_gm.basics import signatures
 from dopamine_gm.errors import (
     ConfigError,
     check_choice,
@@ -234,7 +234,7 @@ class Arguments:
         if self.create_replay and self.replay_scheme != "uniform":
             raise ConfigError(f"{name}.create_replay and replay_scheme are both set. Unset one.")
         is_used = self.create_replay and not self.for_acting
-        if is_used and "layout" in inspect.signature(self.create_replay).parameters:  # type: ignore[arg-type]
+        if is_used and "layout" in signatures.of(self.create_replay).parameters:  # type: ignore[arg-type]
             raise ConfigError(
                 f"{name}.create_replay takes a layout, but a replay is now made from (spec, "
                 "capacity), and gives Steps. CHANGELOG.md says how to change it."

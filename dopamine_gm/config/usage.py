@@ -8,6 +8,7 @@ from typing import Any
 import gin
 from gin.config_parser import ImportStatement
 
+from dopamine_gm.basics import signatures
 from dopamine_gm.config import gin_tables, statements
 from dopamine_gm.config.statements import Reference
 
@@ -80,7 +81,7 @@ def arguments(configurable: Callable[..., Any]) -> dict[str, Any]:
 
 def parameters(configurable: Any) -> Mapping[str, inspect.Parameter]:
     function = configurable.__init__ if isinstance(configurable, type) else configurable  # type: ignore[misc]
-    return inspect.signature(function).parameters
+    return signatures.of(function).parameters
 
 
 def constants() -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -12,7 +11,7 @@ import gin
 import gymnasium
 import numpy as np
 
-from dopamine_gm.basics import seeding
+from dopamine_gm.basics import seeding, signatures
 from dopamine_gm.environments import actions, checks, making, masks, spaces
 from dopamine_gm.environments.base import Environment, Step
 from dopamine_gm.errors import ConfigError, TaskError, check_flag, check_integer
@@ -323,7 +322,7 @@ def _stated_limit(env: gymnasium.Env) -> int | None:
 
 
 def _takes(function: Callable, argument: str) -> bool:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signatures.of(function).parameters.values()
     return any(p.name == argument or p.kind == p.VAR_KEYWORD for p in parameters)
 
 

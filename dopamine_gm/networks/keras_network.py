@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from dopamine_gm.basics import seeding
+from dopamine_gm.basics import seeding, signatures
 from dopamine_gm.basics.arrays import WEIGHTS, Arrays, Reader
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.networks import devices
@@ -28,7 +28,7 @@ def allow_gin_classes(base: type[Any] = keras.Layer) -> None:
     for each in base.__subclasses__():
         init = vars(each).get("__init__")
         if inspect.isfunction(init) and hasattr(init, "__wrapped__"):
-            vars(init)["__signature__"] = inspect.signature(init)
+            vars(init)["__signature__"] = signatures.of(init)
         allow_gin_classes(each)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import inspect
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import gin
 import numpy as np
 
-from dopamine_gm.basics import seeding
+from dopamine_gm.basics import seeding, signatures
 from dopamine_gm.config import gin_tables
 from dopamine_gm.environments import Environment, GymnasiumEnvironment, making, spaces
 from dopamine_gm.environments.pool import Pool
@@ -45,7 +44,7 @@ def name_of(function: Function) -> str:
 def takes(function: Function, name: str) -> bool:
     """Whether it has a parameter of that name, after the observation."""
     try:
-        return name in list(inspect.signature(function).parameters)[1:]
+        return name in list(signatures.of(function).parameters)[1:]
     except ValueError:  # Some built-in functions have no signature.
         return False
 
