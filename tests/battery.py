@@ -1,5 +1,7 @@
 """A battery that earns small margins on the daily price of power, and hedges rare spikes in it."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
 
@@ -41,6 +43,7 @@ class Battery(gym.Env):
         return np.array([self.hour % 24, self.charge, self.price], np.float32)
 
 
+@functools.cache
 def best_cvar(alpha):
     """Over all policies, by dynamic programming on the charge and on the total less its goal."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(9)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dopamine_gm.acting import statistics
+from dopamine_gm.basics.arrays import Arrays
 
 _MOST_OBSERVATIONS, _FEWEST_OBSERVATIONS, _MOST_NUMBERS = 2048, 32, 2**21
 _EXTREME = 0.005  # This share of a feature's values, at each end, is pulled in to the rest.
@@ -14,17 +15,13 @@ _EPISODES = 256
 _TYPICAL = 0.75  # the quantile of the episodes' sizes that counts
 
 
-class Survey:
-    """Holds only arrays, for checkpoints. With no `shape` it samples no observations."""
+class ReturnSurvey:
+    """Of what a task pays. It holds only arrays, for checkpoints."""
 
-    def __init__(self, shape: Sequence[int] | None, dtype: Any, gamma: float) -> None:
-        self._samples, shape = shape is not None, shape or ()
-        rows = np.clip(_MOST_NUMBERS // math.prod(shape), _FEWEST_OBSERVATIONS, _MOST_OBSERVATIONS)
+    def __init__(self, gamma: float) -> None:
         self._gamma = gamma
-        self.arrays = {
+        self.arrays: Arrays = {
             "steps": np.zeros((), int),
-            "since_asked": np.zeros(2, int),  # the steps, and the episodes that have ended
-            "sample": np.zeros((rows, *shape), dtype),  # drawn evenly from all steps so far
             # For each environment: its episode's sum of rewards, and the greatest size of that.
             "reward_sums": np.zeros((2, 0)),
             "reward_sizes": np.zeros(0),  # the latter for the latest episodes that paid anything
@@ -34,19 +31,10 @@ class Survey:
     def steps(self) -> int:
         return int(self.arrays["steps"])
 
-    def note(self, observations: np.ndarray, rewards: Sequence[Any], ends: Sequence[bool]) -> None:
+    def note_rewards(self, rewards: Sequence[Any], ends: Sequence[bool]) -> None:
         """Takes one step of each environment."""
-        arrays, before, count = self.arrays, self.steps, len(ends)
+        arrays, count = self.arrays, len(ends)
         arrays["steps"] += count
-        arrays["since_asked"] += count, sum(ends)
-        # Vitter's Algorithm R. Its draws depend on the count alone, so no generator is stored.
-        rows = np.arange(before, before + count)
-        drawn = (np.random.default_rng(before).random(count) * (rows + 1)).astype(int)
-        rows = np.where(rows < len(arrays["sample"]), rows, drawn)
-        if self._samples:
-            is_kept = rows < len(arrays["sample"])
-            arrays["sample"][rows[is_kept]] = observations[is_kept]
-
         if arrays["reward_sums"].shape[1] != count:
             arrays["reward_sums"] = np.zeros((2, count))
         sums, sizes = arrays["reward_sums"]
@@ -58,6 +46,33 @@ class Survey:
             latest = np.append(arrays["reward_sizes"], sizes[ended & (sizes > 0)])
             arrays["reward_sizes"], arrays["reward_sums"][:, ended] = latest[-_EPISODES:], 0
 
+    def typical_return(self) -> float | None:
+        """How far from 0 an episode's sum of rewards commonly gets, if any has paid."""
+        sizes = np.append(self.arrays["reward_sizes"], self.arrays["reward_sums"][1])
+        return (
+            float(np.quantile(sizes[sizes > 0], _TYPICAL, method="lower")) if sizes.any() else None
+        )
+
+
+class Survey(ReturnSurvey):
+    """Also of its episodes' lengths and, if it is given their `shape`, of its observations."""
+
+    def __init__(self, shape: Sequence[int] | None, dtype: Any, gamma: float) -> None:
+        super().__init__(gamma)
+        self._samples, shape = shape is not None, shape or ()
+        rows = np.clip(_MOST_NUMBERS // math.prod(shape), _FEWEST_OBSERVATIONS, _MOST_OBSERVATIONS)
+        self.arrays |= {
+            "since_asked": np.zeros(2, int),  # the steps, and the episodes that have ended
+            "sample": np.zeros((rows, *shape), dtype),  # drawn evenly from all steps so far
+        }
+
+    def note(self, observations: np.ndarray, rewards: Sequence[Any], ends: Sequence[bool]) -> None:
+        """Takes one step of each environment."""
+        if self._samples:
+            self._sample(observations)
+        self.arrays["since_asked"] += len(ends), sum(ends)
+        self.note_rewards(rewards, ends)
+
     def mean_length_since_asked(self) -> float:
         """Of an episode, in steps. It forgets older ones, as lengths change with the policy."""
         steps, episodes = self.arrays["since_asked"].tolist()
@@ -67,13 +82,6 @@ class Survey:
     @property
     def means(self) -> np.ndarray:
         return self.arrays["sample"][: self.steps].mean(0)
-
-    def typical_return(self) -> float | None:
-        """How far from 0 an episode's sum of rewards commonly gets, if any has paid."""
-        sizes = np.append(self.arrays["reward_sizes"], self.arrays["reward_sums"][1])
-        return (
-            float(np.quantile(sizes[sizes > 0], _TYPICAL, method="lower")) if sizes.any() else None
-        )
 
     def normalization(self) -> tuple[np.ndarray, np.ndarray]:
         """As `statistics.normalization`, with each feature's most extreme values pulled in."""
@@ -88,3 +96,11 @@ class Survey:
             moments[:, is_graded] = kept.mean(0), kept.var(0), kept.min(0), kept.max(0)
         mean, variance, least, greatest = moments
         return statistics.normalization(mean, variance, least, greatest, is_graded)
+
+    def _sample(self, observations: np.ndarray) -> None:
+        """Vitter's Algorithm R. Its draws depend on the count alone, so no generator is stored."""
+        sample, rows = self.arrays["sample"], self.steps + np.arange(len(observations))
+        drawn = (np.random.default_rng(self.steps).random(len(rows)) * (rows + 1)).astype(int)
+        rows = np.where(rows < len(sample), rows, drawn)
+        is_kept = rows < len(sample)
+        sample[rows[is_kept]] = observations[is_kept]

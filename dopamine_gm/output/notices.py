@@ -10,6 +10,8 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
+from dopamine_gm.basics import requirement
+
 _NOTICE = re.compile(rb"oneDNN custom operations|absl::InitializeLog")
 
 
@@ -37,6 +39,7 @@ def dropped() -> Iterator[None]:
 
 
 def import_dopamine(*others: str) -> None:
+    requirement.check()
     # The second quiets gin, which would log its search for the file that imports the plugin.
     names = ("dopamine.discrete_domains.run_experiment", "dopamine_gm.config.loading", *others)
     with dropped():

@@ -3,7 +3,7 @@
 It is the only layer that imports Dopamine.
 """
 
-from dopamine_gm.plugin import requirement
+from dopamine_gm.basics import requirement
 
 requirement.check()
 

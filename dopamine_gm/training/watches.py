@@ -1,12 +1,11 @@
 """Watches the episodes for what would quietly spoil a run, and warns of each thing once."""
 
 import collections
-import math
 
 import numpy as np
 
 from dopamine_gm.acting.statistics import RunningStatistics
-from dopamine_gm.acting.survey import Survey
+from dopamine_gm.acting.survey import ReturnSurvey
 from dopamine_gm.acting.units import TYPICAL_RETURN, Scaling
 from dopamine_gm.agents import Agent, Outcomes
 from dopamine_gm.analysis.calibration import discounted_returns
@@ -86,19 +85,19 @@ class GrowthWatch:
     """For returns that outgrow a scale which followed the task's totals, once that has stopped."""
 
     def __init__(self, scaling: Scaling) -> None:
-        self._scaling, self._survey = scaling, Survey(None, float, scaling.gamma)
-        self._next_look: float = _STEPS_BETWEEN_LOOKS
+        self._scaling, self._survey = scaling, ReturnSurvey(scaling.gamma)
+        self._next_look, self._has_warned = _STEPS_BETWEEN_LOOKS, False
 
     def __call__(self, phase: Phase, outcomes: Outcomes) -> None:
-        if self._scaling.is_following or not phase.trains:
+        if self._has_warned or self._scaling.is_following or not phase.trains:
             return
-        self._survey.note(np.empty(0), outcomes.rewards, outcomes.ends)
+        self._survey.note_rewards(outcomes.rewards, outcomes.ends)
         if self._survey.steps < self._next_look:
             return
         self._next_look += _STEPS_BETWEEN_LOOKS
         found, assumed = self._survey.typical_return(), TYPICAL_RETURN * (self._scaling.scale or 1)
         if found and found > _FAR * assumed:
-            self._next_look = math.inf
+            self._has_warned = True
             console.warn(
                 f"This task's returns have grown to about {found:.2g} since its units were fixed "
                 f"to suit {assumed:.2g}, so they and their risk may come out wrong. In a new run, "

@@ -1,11 +1,12 @@
 """Dopamine is installed apart, so the plugin itself must refuse any other release."""
 
+import runpy
 import sys
 
 import pytest
 
+from dopamine_gm.basics import requirement
 from dopamine_gm.errors import ConfigError
-from dopamine_gm.plugin import requirement
 
 
 @pytest.mark.parametrize("release", ["4.1.2", "none"])
@@ -16,3 +17,9 @@ def test_a_wrong_or_missing_dopamine_is_named_with_the_remedy(tmp_path, monkeypa
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     with pytest.raises(ConfigError, match=f"has {release}. Run: pip install --no-deps dopamine-rl"):
         requirement.check()
+
+
+def test_the_train_command_of_run_sh_says_so_before_it_imports_dopamine(monkeypatch):
+    monkeypatch.setattr(requirement, "_RELEASE", "0.1")
+    with pytest.raises(SystemExit, match=r"Error: dopamine-gm needs Dopamine 0\.1"):
+        runpy.run_module("dopamine_gm.output.quietly", run_name="__main__")

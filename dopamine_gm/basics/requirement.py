@@ -1,4 +1,4 @@
-"""The release of Dopamine that the plugin needs, which pip cannot see to (see setup.py)."""
+"""The release of Dopamine that this package needs, which pip cannot see to (see setup.py)."""
 
 from importlib import metadata
 
