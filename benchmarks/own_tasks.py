@@ -126,6 +126,7 @@ CASES = {
     "inventory_episode": Case(INVENTORY, both, averse("EpisodeCVaR", 0.1)),
     "bets_episode": Case(BETS, bets, averse("EpisodeCVaR", 0.25)),
     "bets_truncated": Case("tests.risky_tasks:TruncatedBets", bets, averse("EpisodeCVaR", 0.25)),
+    "bets_trap": Case("tests.risky_tasks:BetsWithATrap", bets, averse("EpisodeCVaR", 0.25)),
     "bets_step": Case(BETS, bets, averse("CVaR", 0.25)),
     "blackjack": Case("Blackjack-v1", lambda policy: scores(policy, 50_000)),
     "frozen_lake": Case("FrozenLake-v1", scores),

@@ -81,15 +81,20 @@ class EpisodeCVaR(_AtLevel):
         mean_weight: actions also count this much of their mean. Where a shortfall is unlikely,
             errors in the far tail would otherwise choose them.
         shortfall_weight: that of `loss`, which is added to the metric's.
+        stock_width: stocks are resolved finely within about this distance of 0, in the network's
+            units, and by their logarithm beyond. With None, all are resolved alike.
     """
 
     mean_weight: float = 0.01
     shortfall_weight: float = 30.0
+    stock_width: float | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("EpisodeCVaR.mean_weight", self.mean_weight, ends="[)")
         check_number("EpisodeCVaR.shortfall_weight", self.shortfall_weight, ends="[)")
+        if self.stock_width is not None:
+            check_number("EpisodeCVaR.stock_width", self.stock_width)
 
     def __call__(self, p: Univariate) -> tf.Tensor:
         raise ConfigError(

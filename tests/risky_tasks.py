@@ -62,6 +62,18 @@ class Bets(gym.Env):
         return self.round, float(reward), self.round == 6, False, {}
 
 
+class BetsWithATrap(Bets):
+    """A third action, which only exploration takes, now and then loses a thousand totals."""
+
+    action_space = spaces.Discrete(3)
+
+    def step(self, action):
+        number, reward, *rest = super().step(action == 1)
+        if action == 2:
+            reward = -1e6 if self.np_random.random() < 0.001 else -300.0
+        return number, reward, *rest
+
+
 class BetsInPictures(Bets):
     """The round is the lit pixel."""
 

@@ -13,6 +13,7 @@ import tensorflow as tf
 from dopamine_gm.acting.predictor import Prediction, Predictor
 from dopamine_gm.acting.state import Outcomes, State
 from dopamine_gm.acting.stock import Stock
+from dopamine_gm.acting.stock_axis import Axis, FocusedAxis
 from dopamine_gm.acting.units import STEP_FEATURES, Scaling
 from dopamine_gm.basics.arrays import WEIGHTS, Arrays, Reader, assign
 from dopamine_gm.distributions import Distribution
@@ -40,7 +41,9 @@ class NetworkPredictor(Predictor):
 
     def __post_init__(self) -> None:
         if isinstance(self.measure, EpisodeCVaR):
-            self.stock = Stock(self.measure, self.gamma, self._control_returns, self.placed)
+            width = self.measure.stock_width
+            axis = FocusedAxis(self.scaling, width) if width else Axis()
+            self.stock = Stock(self.measure, self.gamma, self._control_returns, self.placed, axis)
         self.network = self.learned = self.new_network()
         self.has_clock = self.network.last.clock is not None
         self._is_overruled = False

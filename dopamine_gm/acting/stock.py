@@ -11,13 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from dopamine_gm.acting.state import State, only_legal
+from dopamine_gm.acting.stock_axis import Axis
 from dopamine_gm.basics.arrays import WEIGHTS, Arrays, Reader
 from dopamine_gm.networks import compiled
 from dopamine_gm.risk import EpisodeCVaR
 
 _CANDIDATES = 256  # for c₀
 _MARGIN = 0.1  # of the range's width, on each side
-_NOISE = 0.04  # on c₀ where it is varied, as a share of that width
 _NEGLIGIBLE = 1e-4  # a discount past which rewards are left out of a sum
 _LARGEST = 1e30  # A stock grows as γ⁻ᵗ, and must stay finite.
 
@@ -41,8 +41,10 @@ class Stock:
         gamma: float,
         returns_of: Callable[[State], Any],
         placed: compiled.Placement,
+        axis: Axis,
     ) -> None:
         self.measure, self._gamma, self._returns_of = measure, gamma, returns_of
+        self._axis = axis
         # Row k holds each environment's discounted sum of rewards from k steps ago until now.
         self._sums, self._records = np.zeros((0, 1)), np.zeros(2)
         self.range = tf.Variable(tf.zeros(2))
@@ -76,10 +78,10 @@ class Stock:
 
     def varied(self, first: float, epsilon: float, rng: np.random.Generator) -> float:
         """A first stock to learn from: any in the range with chance `epsilon`, or one near that."""
-        low, high = self._ends
+        low, high, best = self._axis.place_of(np.array([*self._ends, first]))
         if rng.random() < epsilon:
-            return rng.uniform(low, high)
-        return rng.normal(first, _NOISE * (high - low))
+            return self._axis.stock_at(rng.uniform(low, high))
+        return self._axis.stock_at(rng.normal(best, self._axis.noise(low, high)))
 
     def after(self, stocks: Any, rewards: Any) -> Any:
         """For arrays or tensors of shape [B]."""
@@ -87,13 +89,14 @@ class Stock:
         return clip((stocks + rewards) / self._gamma, -_LARGEST, _LARGEST)
 
     def at(self, shares: tf.Tensor) -> tf.Tensor:
-        """The stocks that lie those shares of the way through the range."""
-        return self.range[0] + shares * (self.range[1] - self.range[0])
+        """The stocks that lie those shares of the way through the range, along the axis."""
+        low, high = self._places_of_ends
+        return self._axis.stock_at(low + shares * (high - low))
 
     def feature(self, stocks: tf.Tensor) -> tf.Tensor:
-        """As the network sees them: from -2 to 2 over the range."""
-        low, high = self.range[0], self.range[1]
-        return 4 * tf.math.divide_no_nan(tf.clip_by_value(stocks, low, high) - low, high - low) - 2
+        """As the network sees them."""
+        within = tf.clip_by_value(stocks, self.range[0], self.range[1])
+        return self._axis.feature(self._axis.place_of(within), *self._places_of_ends)
 
     def note(self, rewards: Sequence[float], ends: Sequence[bool]) -> None:
         """Takes one reward for each environment. As in a return, later rewards count for less."""
@@ -120,6 +123,10 @@ class Stock:
     def _set_records(self, records: Any) -> None:
         self._records = np.array(records)
         self.range.assign(np.array(self._ends, np.float32))
+
+    @property
+    def _places_of_ends(self) -> list[tf.Tensor]:
+        return tf.unstack(self._axis.place_of(self.range.value()))
 
     @property
     def _ends(self) -> tuple[float, float]:

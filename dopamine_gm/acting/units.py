@@ -179,6 +179,10 @@ class Scaling:
         # The root tells apart the first steps of a task whose longest episode is far from typical.
         return _tamed(4 * shares ** np.array([1, 0.5], np.float32) - 2)
 
+    def return_unit(self, like: Any) -> Any:
+        """The network's unit in the task's, to go with an array or a tensor."""
+        return self._for(like)[1]["scale"] if self.is_active else 1.0
+
     def down(self, rewards: tf.Tensor) -> tf.Tensor:
         return rewards / self.variables["scale"] if self.is_active else rewards
 

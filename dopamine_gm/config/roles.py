@@ -71,6 +71,7 @@ _ROLES = {
     "AtariEnvironment": {"game": Role.ANY_SPELLING},
     "MinAtarEnvironment": {"game": Role.ANY_SPELLING},
     "GymnasiumEnvironment": {"own_actions": Role.RETIRED, "never_ends": Role.NETWORK},
+    "EpisodeCVaR": {"stock_width": Role.NETWORK},
     "clip_for_game": {"game": Role.ANY_SPELLING},
     **{owner: {_ALL: Role.NETWORK} for owner in ("Torso", "CategoricalHead", "Units")},
     **{owner: {_ALL: Role.LOGGING} for owner in ("Logger", "CollectorDispatcher", "Collector")},

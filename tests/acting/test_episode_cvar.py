@@ -9,6 +9,7 @@ from scipy import stats
 import dopamine_gm
 from dopamine_gm import cli, risk
 from dopamine_gm.acting.stock import Stock
+from dopamine_gm.acting.stock_axis import Axis
 from dopamine_gm.distributions import Particles
 from dopamine_gm.errors import ConfigError
 from dopamine_gm.maths import numerics
@@ -18,7 +19,14 @@ from tests import runs
 from tests.experience.test_replay import plain
 from tests.marks import slow_but
 from tests.maths import seeds
-from tests.risky_tasks import Bets, BetsInPictures, Inventory, best_cvar_of_bets, exact_cvar_of_bets
+from tests.risky_tasks import (
+    Bets,
+    BetsInPictures,
+    BetsWithATrap,
+    Inventory,
+    best_cvar_of_bets,
+    exact_cvar_of_bets,
+)
 from tests.training.test_stopping import WIDE, run_for
 
 AGENTS = {"gm_dqn": "GMDQNAgent", "mmdqn": "MMDQNAgent"}
@@ -44,7 +52,7 @@ def test_the_best_bound_is_the_best_actions_cvar(seed, count):
 
 
 def test_a_goal_is_on_offer_for_a_large_reward_and_many_small_ones():
-    stocks = Stock(None, 0.99, None, None)
+    stocks = Stock(None, 0.99, None, None, Axis())
     for reward in [100] + [1] * 200:
         stocks.note([reward], [False])
     assert -stocks.range.numpy()[0] == pytest.approx(1.1 * 185.73, 1e-4)
@@ -52,7 +60,7 @@ def test_a_goal_is_on_offer_for_a_large_reward_and_many_small_ones():
 
 @given(seeds, st.sampled_from([1.0, 0.99, 0.8]))
 def test_drawn_stocks_cover_every_return_of_every_lane(seed, gamma):
-    rng, stocks = np.random.default_rng(seed), Stock(None, gamma, None, None)
+    rng, stocks = np.random.default_rng(seed), Stock(None, gamma, None, None, Axis())
     rewards, ends = rng.normal(size=(30, 2)).round(), rng.random((30, 2)) < 0.1
     for paid, ended in zip(rewards, ends, strict=True):
         stocks.note(paid, ended)
@@ -158,6 +166,11 @@ def test_the_first_stock_follows_alpha_without_training_again(trained):
     assert goal(0.05) < goal(0.95)
 
 
+def test_a_trained_policy_keeps_its_axis(trained):
+    with pytest.raises(ConfigError, match="stock_width"):
+        dopamine_gm.load_policy(trained.path, gin_bindings=["EpisodeCVaR.stock_width = 5"])
+
+
 def test_a_forgotten_reward_is_refused(trained):
     policy, (observation, _) = trained.policy, Inventory().reset()
     policy.reset()
@@ -191,6 +204,7 @@ def test_it_resumes_inside_an_episode(tmp_path, width):
     ("name", "bindings", "message"),
     [
         (REPLAY, ["gamma = 0"], "Set gamma above 0"),
+        (REPLAY, ["EpisodeCVaR.stock_width = 0"], "EpisodeCVaR.stock_width"),
         (REPLAY, ["GMDQNAgent.target = @Munchausen()"], "Munchausen adds terms"),
         ("multi_objective/deep_sea_treasure", ["MOGMDQNAgent.risk = @EpisodeCVaR()"], "scalar"),
     ],
@@ -215,6 +229,14 @@ def test_it_comes_near_the_best_tail_on_bets(tmp_path, agent):
     bindings = [*averse(agent), *runs.FORCED]
     run = dopamine_gm.train(tmp_path, f"gin_configs/gymnasium/{agent}.gin", bindings, task=Bets)
     assert best_cvar_of_bets(0.25) == pytest.approx(810, abs=0.5)
+    assert exact_cvar_of_bets(run.policy, 0.25) >= 770
+
+
+@pytest.mark.slow
+@pytest.mark.learns
+def test_it_does_so_after_one_huge_loss(tmp_path):
+    run = dopamine_gm.train(tmp_path, gin_bindings=[*averse(), *runs.FORCED], task=BetsWithATrap)
+    assert run.policy.predictor.stock.range[1] > 1e6
     assert exact_cvar_of_bets(run.policy, 0.25) >= 770
 
 
