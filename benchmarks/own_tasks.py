@@ -68,6 +68,13 @@ def totals_of_the_battery(policy: Any) -> str:
     return f"{scores(policy, 20_000)}; the best CVaR is {battery.best_cvar(0.1):,.0f}"
 
 
+def totals_with_cover(policy: Any) -> str:
+    from dopamine_gm import risk
+
+    predicted = risk.CVaR(0.1)(at_first(policy))
+    return f"{scores(policy, 20_000)}; predicted CVaR {predicted:.1f}"
+
+
 def sepsis(policy: Any) -> str:
     from benchmarks.sepsis import survival_and_predicted_risk
 
@@ -113,6 +120,7 @@ CASES = {
         totals_of_the_battery,
         (*averse("EpisodeCVaR", 0.1), "EpisodeCVaR.mean_weight = 0.3"),
     ),
+    "cover": Case("tests.risky_tasks:Cover", totals_with_cover, averse("EpisodeCVaR", 0.1)),
     "sepsis": Case(SEPSIS, sepsis, (MASKED,)),
     "sepsis_short": Case(SEPSIS, sepsis, (MASKED, "total_steps = 50000")),
     "corridor": Case("tests.risky_tasks:Corridor", corridor),

@@ -130,6 +130,25 @@ class TruncatedBets(Bets):
         return number, reward, False, has_ended, info
 
 
+class Cover(gym.Env):
+    """Each of 50 days pays 1, and loses 20 with chance 0.002. Action 1 insures it, for 0.2.
+
+    Insuring every day totals 40. Never insuring has a mean of 48, and a CVaR at 0.1 of 30.
+    """
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = 0
+        return 0, {}
+
+    def step(self, action):
+        self.day += 1
+        reward = 0.8 if action else 1 - 20.0 * (self.np_random.random() < 0.002)
+        return 0, reward, self.day == 50, False, {}
+
+
 class Corridor(gym.Env):
     """Action 0 gives up. Twelve steps on pay 0.01 each, but the last pays a prize."""
 
